@@ -1,0 +1,1 @@
+//! Converts TensorFlow graphs to quantized TFLite models.

@@ -1,0 +1,1 @@
+//! Import, legalization and fusion for tflc.

@@ -1,0 +1,1 @@
+//! The graph of TFLite operators that tflc works on.

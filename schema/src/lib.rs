@@ -1,0 +1,1 @@
+//! The TensorFlow and TFLite file schemas of tflc.
