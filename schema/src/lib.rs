@@ -1,1 +1,9 @@
-//! The TensorFlow and TFLite file schemas of tflc.
+//! The file schemas of TensorFlow and TFLite, cut down to what tflc reads and writes.
+
+pub mod tensorflow;
+#[rustfmt::skip]
+#[allow(warnings, clippy::all, clippy::undocumented_unsafe_blocks)]
+mod tflite_generated;
+
+/// The TFLite flatbuffer, generated from `tflite.fbs` by `regenerate.sh`.
+pub use tflite_generated::tflite;

@@ -1,0 +1,6 @@
+#!/bin/sh
+# Rewrites src/tflite_generated.rs from tflite.fbs.
+# Needs flatc 25.12.19 (conda-forge's `flatbuffers`) on the PATH or in $FLATC.
+set -eu
+cd "$(dirname "$0")"
+"${FLATC:-flatc}" --rust -o src tflite.fbs
