@@ -1,1 +1,3 @@
 //! The interpreter of tflc.
+
+pub mod math;
