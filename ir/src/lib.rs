@@ -1,1 +1,30 @@
-//! The graph of TFLite operators that tflc works on.
+//! The graph of TFLite operators that tflc works on, and its file form.
+//!
+//! This crate is internal to tflc. The stable API is the `tflc` crate.
+
+mod dtype;
+mod error;
+mod graph;
+pub mod infer;
+pub mod limits;
+mod module;
+mod node;
+pub mod op;
+mod origin;
+mod schedule;
+pub mod shape;
+mod storage;
+mod tensor;
+mod text;
+mod types;
+
+pub use dtype::{Bool, DType, Element};
+pub use error::{Error, Result};
+pub use graph::Graph;
+pub use module::{Module, Signature};
+pub use node::{GraphId, Node, NodeId, Port, Source, Use, Value, ValueId};
+pub use op::Op;
+pub use origin::Origin;
+pub use shape::{Dim, Shape};
+pub use tensor::Tensor;
+pub use types::{Quant, Type};

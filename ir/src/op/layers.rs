@@ -1,0 +1,101 @@
+//! The options of convolutions, pools and other layers. Pairs are `[height, width]`.
+
+use super::Activation;
+use crate::Type;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Padding {
+    Same,
+    Valid,
+}
+
+impl Padding {
+    /// How many input cells a dilated kernel covers.
+    pub fn span(kernel: usize, dilation: usize) -> usize {
+        kernel.saturating_sub(1).saturating_mul(dilation).saturating_add(1)
+    }
+
+    /// How many places a window of `span` cells takes along an axis. `stride` is positive.
+    pub fn output_size(self, input: usize, span: usize, stride: usize) -> usize {
+        match self {
+            Self::Same => input.div_ceil(stride),
+            Self::Valid => (input + 1).saturating_sub(span).div_ceil(stride),
+        }
+    }
+
+    /// The cells added before and after the input.
+    pub fn amounts(self, input: usize, span: usize, stride: usize) -> [usize; 2] {
+        if self == Self::Valid {
+            return [0, 0];
+        }
+        let last_start = self.output_size(input, span, stride).saturating_sub(1) * stride;
+        let total = last_start.saturating_add(span).saturating_sub(input);
+        [total / 2, total - total / 2]
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Conv {
+    pub padding: Padding,
+    pub stride: [usize; 2],
+    pub dilation: [usize; 2],
+    pub activation: Activation,
+}
+
+impl Conv {
+    pub fn new(padding: Padding, stride: [usize; 2]) -> Self {
+        Self { padding, stride, dilation: [1, 1], activation: Activation::None }
+    }
+}
+
+/// Triples are `[depth, height, width]`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Conv3d {
+    pub padding: Padding,
+    pub stride: [usize; 3],
+    pub dilation: [usize; 3],
+    pub activation: Activation,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Dense {
+    pub activation: Activation,
+    /// Keeps the input's leading axes. Otherwise the input is read as rows, and the result has rank 2.
+    pub keep_dims: bool,
+    /// With integer weights and float inputs, quantizes each input row with a zero point.
+    pub asymmetric_inputs: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Pool {
+    pub padding: Padding,
+    pub window: [usize; 2],
+    pub stride: [usize; 2],
+    pub activation: Activation,
+}
+
+/// Local response normalization.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Lrn {
+    pub radius: usize,
+    pub bias: f32,
+    pub alpha: f32,
+    pub beta: f32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Resize {
+    pub align_corners: bool,
+    pub half_pixel_centers: bool,
+}
+
+/// An LSTM whose activation is tanh. A clip of 0 is none.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Lstm {
+    pub time_major: bool,
+    pub cell_clip: f32,
+    pub projection_clip: f32,
+    pub asymmetric_inputs: bool,
+    /// In the integer form, five types that carry the scales of the gates and the hidden value.
+    pub intermediates: Vec<Type>,
+}

@@ -1,0 +1,66 @@
+//! The memory behind a tensor.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use bytes::Bytes;
+
+/// Little-endian elements. Owned vectors are kept by alignment, so that any type can take them back.
+#[derive(Clone)]
+pub(crate) enum Storage {
+    /// Part of a file, possibly unaligned.
+    View(Bytes),
+    /// One element that stands for all of them.
+    Splat([u8; 8]),
+    Strings(Arc<[Bytes]>),
+    Align1(Arc<Vec<u8>>),
+    Align2(Arc<Vec<u16>>),
+    Align4(Arc<Vec<u32>>),
+    Align8(Arc<Vec<u64>>),
+}
+
+impl Storage {
+    pub(crate) fn own<T: Pod>(values: Vec<T>) -> Self {
+        match align_of::<T>() {
+            1 => Self::Align1(Arc::new(bytemuck::cast_vec(values))),
+            2 => Self::Align2(Arc::new(bytemuck::cast_vec(values))),
+            4 => Self::Align4(Arc::new(bytemuck::cast_vec(values))),
+            _ => Self::Align8(Arc::new(bytemuck::cast_vec(values))),
+        }
+    }
+
+    /// The bytes, if every element is stored.
+    pub(crate) fn dense(&self) -> Option<&[u8]> {
+        match self {
+            Self::View(bytes) => Some(bytes),
+            Self::Align1(values) => Some(values),
+            Self::Align2(values) => Some(bytemuck::cast_slice(values)),
+            Self::Align4(values) => Some(bytemuck::cast_slice(values)),
+            Self::Align8(values) => Some(bytemuck::cast_slice(values)),
+            Self::Splat(_) | Self::Strings(_) => None,
+        }
+    }
+
+    /// The vector itself, if nothing else refers to it.
+    pub(crate) fn into_unique<T: Pod>(self) -> Option<Vec<T>> {
+        fn take<W: Pod, T: Pod>(words: Arc<Vec<W>>) -> Option<Vec<T>> {
+            bytemuck::try_cast_vec(Arc::into_inner(words)?).ok()
+        }
+        match self {
+            Self::Align1(words) => take(words),
+            Self::Align2(words) => take(words),
+            Self::Align4(words) => take(words),
+            Self::Align8(words) => take(words),
+            Self::View(_) | Self::Splat(_) | Self::Strings(_) => None,
+        }
+    }
+}
+
+/// Reads bytes as elements, copying only when they are unaligned.
+pub(crate) fn elements_of<T: Pod>(bytes: &[u8]) -> Cow<'_, [T]> {
+    match bytemuck::try_cast_slice(bytes) {
+        Ok(values) => Cow::Borrowed(values),
+        Err(_) => Cow::Owned(bytemuck::pod_collect_to_vec(bytes)),
+    }
+}
