@@ -14,3 +14,18 @@ pub const MAX_RESULTS: usize = 1 << 20;
 
 /// How far folding may grow a constant beyond its operands, in bytes. A larger result is computed at run time.
 pub const MAX_FOLDED_GROWTH: usize = 64 << 20;
+
+/// How far a stored constant may grow by repeating its last element, in bytes.
+pub const MAX_DECODED_GROWTH: usize = 256 << 20;
+
+/// How deep the messages of a text graph may nest. Protobuf's binary readers have the same limit.
+pub const MAX_MESSAGE_NESTING: usize = 100;
+
+/// The size of a checkpoint's index once it is decompressed, in bytes.
+pub const MAX_CHECKPOINT_INDEX_BYTES: usize = 256 << 20;
+
+/// The most TensorFlow nodes that are translated, counting a function's at each call.
+pub const MAX_INLINED_NODES: usize = 5_000_000;
+
+/// How deep conditionals and loops may nest. Calls may nest to any depth.
+pub const MAX_CONTROL_FLOW_NESTING: usize = 64;
