@@ -29,3 +29,12 @@ pub const MAX_INLINED_NODES: usize = 5_000_000;
 
 /// How deep conditionals and loops may nest. Calls may nest to any depth.
 pub const MAX_CONTROL_FLOW_NESTING: usize = 64;
+
+/// The most bytes that one compressed array of samples may unpack to.
+pub const MAX_UNPACKED_BYTES: u64 = 32_000_000_000;
+
+/// The most bytes in one sample of one input.
+pub const MAX_SAMPLE_BYTES: usize = 2_000_000_000;
+
+/// The most pixels in one image, before and after resizing.
+pub const MAX_IMAGE_PIXELS: usize = 128_000_000;

@@ -1,0 +1,101 @@
+//! The command line: one module for each command.
+
+use std::ffi::OsString;
+
+use clap::{CommandFactory, Parser};
+
+use crate::console::Console;
+use crate::{Error, Result};
+
+const EXAMPLES: &str = "\
+Examples:
+  tflc inspect model.pb
+  tflc convert model.pb -o model.tflite --quantize int8 --calibration samples.npz
+  tflc check model.tflite --reference model.pb --data test.npz --min-sqnr 25
+  tflc debug model.tflite --reference model.pb --data test.npz --html report.html
+
+Exit status: 0 for success, 1 when a check fails or a diff finds differences, 2 for bad usage or bad input.";
+
+/// Converts TensorFlow graphs to quantized TFLite models
+#[derive(Parser)]
+#[command(name = "tflc", bin_name = "tflc", version, after_help = EXAMPLES)]
+struct CommandLine {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    console: Console,
+    /// The number of threads, which never changes a result (default: one for each core)
+    #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    #[arg(help_heading = "General", display_order = 902)]
+    threads: Option<u16>,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  tflc completions bash > ~/.local/share/bash-completion/completions/tflc")]
+    Completions { shell: clap_complete::Shell },
+}
+
+/// How a command ended that could do its job. The value is the exit status.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Outcome {
+    Success = 0,
+    /// A check failed, or a diff found differences.
+    Failure = 1,
+}
+
+const BAD_INPUT: u8 = 2;
+
+/// Runs the `tflc` command on these arguments, the program's name first, and returns its exit status.
+pub fn command_line(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let CommandLine { command, console, threads } = match CommandLine::try_parse_from(arguments) {
+        Ok(parsed) => parsed,
+        Err(message) => {
+            // This fails only when the reader has gone.
+            let _ = message.print();
+            return if message.use_stderr() { BAD_INPUT } else { Outcome::Success as u8 };
+        }
+    };
+    let outcome = match threads {
+        None => command.run(&console),
+        Some(threads) => rayon::ThreadPoolBuilder::new()
+            .num_threads(threads.into())
+            .stack_size(MAIN_STACK_BYTES)
+            .build()
+            .map_err(|cause| Error::usage(format_args!("cannot start {threads} threads: {cause}")))
+            .and_then(|pool| pool.install(|| command.run(&console))),
+    };
+    match outcome {
+        Ok(outcome) => outcome as u8,
+        Err(error) => {
+            console.error(&error);
+            BAD_INPUT
+        }
+    }
+}
+
+/// With `--threads` the command runs on a worker, which needs as much stack as a main thread has.
+const MAIN_STACK_BYTES: usize = 8 << 20;
+
+impl Command {
+    fn run(self, console: &Console) -> Result<Outcome> {
+        match self {
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut CommandLine::command(), "tflc", &mut script);
+                console.print(String::from_utf8_lossy(&script)).map(|()| Outcome::Success)
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_flags_are_consistent() {
+        CommandLine::command().debug_assert();
+    }
+}

@@ -1,0 +1,168 @@
+//! Samples for a model, from arrays, files and folders.
+
+mod array;
+mod elements;
+mod feed;
+mod image;
+mod layout;
+mod npy;
+mod picture;
+mod samples;
+mod stored;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+pub use array::Array;
+pub(crate) use array::write_npz;
+pub(crate) use samples::DataSamples;
+use tflc_ir::{Graph, Tensor};
+
+use crate::{Error, Result, text};
+
+/// How samples are taken from files.
+#[derive(Debug, Clone, Default, clap::Args)]
+#[command(next_help_heading = "Data")]
+#[non_exhaustive]
+pub struct DataOptions {
+    /// Use only the first N samples
+    #[arg(long, value_name = "N")]
+    pub max_samples: Option<usize>,
+    /// Subtracted from an image's pixels (0 to 255): one value, or one for each channel of the input
+    #[arg(long, value_name = "M,..", value_delimiter = ',', allow_hyphen_values = true)]
+    pub mean: Vec<f32>,
+    /// Divides an image's pixels after that: one value, or one for each channel of the input
+    #[arg(long, value_name = "S,..", value_delimiter = ',')]
+    pub std: Vec<f32>,
+    /// The order of colours that the model expects (default: rgb)
+    #[arg(long, value_name = "ORDER")]
+    pub channel_order: Option<ChannelOrder>,
+    /// How an image gets the input's size (default: stretch)
+    #[arg(long, value_name = "HOW")]
+    pub resize: Option<Resize>,
+}
+
+/// The order of an image's colours.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[allow(missing_docs)]
+pub enum ChannelOrder {
+    Rgb,
+    Bgr,
+}
+
+/// How an image gets the input's size: whole, or as its largest centred part of the right proportions.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[allow(missing_docs)]
+pub enum Resize {
+    Stretch,
+    Crop,
+}
+
+impl DataOptions {
+    fn normalizes(&self) -> bool {
+        !self.mean.is_empty() || !self.std.is_empty()
+    }
+
+    fn concerns_images(&self) -> bool {
+        self.normalizes() || self.channel_order.is_some() || self.resize.is_some()
+    }
+}
+
+/// Samples for calibrating or running a model. Files are read as their samples are needed.
+#[derive(Debug, Clone, Default)]
+pub struct Data {
+    path: Option<PathBuf>,
+    parts: Vec<Part>,
+    skipped_files: usize,
+    options: DataOptions,
+}
+
+/// One or more samples.
+#[derive(Debug, Clone)]
+enum Part {
+    Arrays(PathBuf),
+    Image(PathBuf),
+    Memory(stored::Listing),
+}
+
+impl Data {
+    /// An `.npz` with one array for each input, an `.npy`, an image, or a folder of any of those.
+    ///
+    /// Samples lie along axis 0, with or without the model's own batch axis.
+    pub fn open(path: impl AsRef<Path>, options: &DataOptions) -> Result<Self> {
+        let path = path.as_ref();
+        let mut data = Self { path: Some(path.into()), options: options.clone(), ..Self::default() };
+        if !fs::metadata(path).map_err(|cause| Error::reading(path, cause))?.is_dir() {
+            data.parts.push(Part::by_extension(path.into()).unwrap_or_else(|| Part::Arrays(path.into())));
+            return Ok(data);
+        }
+        let files = files_under(path)?;
+        let file_count = files.len();
+        let parts = files.into_iter().filter_map(Part::by_extension);
+        let (images, arrays): (Vec<_>, Vec<_>) = parts.partition(|part| matches!(part, Part::Image(_)));
+        // The rarer kind is a stray, such as labels beside images or a plot beside arrays.
+        data.parts = if images.len() >= arrays.len() { images } else { arrays };
+        data.skipped_files = file_count - data.parts.len();
+        Ok(data)
+    }
+
+    /// Adds one sample, or several along axis 0, with the arrays named as the model's inputs are.
+    pub fn push_named(&mut self, arrays: impl IntoIterator<Item = (String, Array)>) {
+        self.parts
+            .push(Part::Memory(arrays.into_iter().map(|(name, array)| (Some(name), Ok(array.stored()))).collect()));
+    }
+
+    /// Adds one sample, or several along axis 0, with the arrays in the order of the model's inputs.
+    pub fn push(&mut self, arrays: impl IntoIterator<Item = Array>) {
+        self.parts.push(Part::Memory(arrays.into_iter().map(|array| (None, Ok(array.stored()))).collect()));
+    }
+
+    /// The samples in the shapes and types of this graph's inputs. There is at least one.
+    pub(crate) fn samples_for(&self, graph: &Graph) -> Result<DataSamples<'_>> {
+        DataSamples::new(self, graph)
+    }
+}
+
+impl Part {
+    fn by_extension(path: PathBuf) -> Option<Self> {
+        match path.extension()?.to_str()?.to_ascii_lowercase().as_str() {
+            "jpg" | "jpeg" | "jpe" | "jfif" | "png" => Some(Self::Image(path)),
+            "npy" | "npz" => Some(Self::Arrays(path)),
+            _ => None,
+        }
+    }
+
+    fn path(&self) -> Option<&Path> {
+        match self {
+            Self::Arrays(path) | Self::Image(path) => Some(path),
+            Self::Memory(_) => None,
+        }
+    }
+}
+
+/// Sorted by path, without hidden files. Links to folders are not followed, since they may form a loop.
+fn files_under(root: &Path) -> Result<Vec<PathBuf>> {
+    let (mut files, mut folders) = (Vec::new(), vec![root.to_owned()]);
+    while let Some(folder) = folders.pop() {
+        let entries = fs::read_dir(&folder).and_then(Iterator::collect::<std::io::Result<Vec<_>>>);
+        for entry in entries.map_err(|cause| Error::reading(&folder, cause))? {
+            if entry.file_name().as_encoded_bytes().starts_with(b".") {
+                continue;
+            }
+            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                folders.push(entry.path());
+            } else if entry.path().is_file() {
+                files.push(entry.path());
+            }
+        }
+    }
+    files.sort();
+    Ok(files)
+}
+
+/// Every array of an `.npz`, whole. The one array of an `.npy` has an empty name.
+pub(crate) fn read_arrays(path: &Path) -> Result<Vec<(String, Tensor)>> {
+    let read = |(name, array): (Option<String>, Result<_>)| Ok((name.unwrap_or_default(), elements::whole(&array?)?));
+    let arrays: Result<_> = stored::list(path)?.into_iter().map(read).collect();
+    arrays.map_err(|error| error.about(text::escape(&path.to_string_lossy())))
+}

@@ -1,0 +1,112 @@
+//! Text that people wrote, and text that people read.
+
+use std::borrow::Cow;
+use std::fmt::Display;
+use std::path::Path;
+
+use crate::{Error, Result};
+
+/// Reads a text file as editors save them: UTF-8 or UTF-16, with or without a byte-order mark.
+pub fn read_file(path: &Path) -> Result<String> {
+    let bytes = std::fs::read(path).map_err(|cause| Error::reading(path, cause))?;
+    decode(&bytes).ok_or_else(|| {
+        Error::usage("this is not text in UTF-8 or UTF-16").about(path.display()).help("save it as UTF-8")
+    })
+}
+
+fn decode(bytes: &[u8]) -> Option<String> {
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        let (pairs, rest) = bytes.as_chunks();
+        let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
+        String::from_utf16(&units).ok().filter(|_| rest.is_empty())
+    };
+    let text = match bytes {
+        [0xff, 0xfe, ..] | [_, 0, ..] => utf16(u16::from_le_bytes)?,
+        [0xfe, 0xff, ..] | [0, _, ..] => utf16(u16::from_be_bytes)?,
+        _ => String::from_utf8(bytes.to_vec()).ok()?,
+    };
+    Some(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+/// A name from a user's file, made safe for one line of a terminal.
+pub fn escape(name: &str) -> Cow<'_, str> {
+    escape_except(name, &[])
+}
+
+/// A whole message, made safe for a terminal.
+pub fn escape_lines(message: &str) -> Cow<'_, str> {
+    escape_except(message, &['\n', '\t'])
+}
+
+fn escape_except<'a>(text: &'a str, kept: &[char]) -> Cow<'a, str> {
+    let reorders_text = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let is_harmful = |c: char| (c.is_control() || reorders_text(c)) && !kept.contains(&c);
+    if !text.contains(is_harmful) {
+        return Cow::Borrowed(text);
+    }
+    let mut escaped = String::with_capacity(text.len());
+    for c in text.chars() {
+        if is_harmful(c) { escaped.extend(c.escape_default()) } else { escaped.push(c) }
+    }
+    Cow::Owned(escaped)
+}
+
+/// `1 sample`, `2 samples`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// `812 bytes`, `4.1 kB`, `46.7 MB`.
+pub fn size(bytes: u64) -> String {
+    match bytes {
+        0..1_000 => format!("{bytes} bytes"),
+        1_000..1_000_000 => format!("{:.1} kB", bytes as f64 / 1e3),
+        1_000_000..1_000_000_000 => format!("{:.1} MB", bytes as f64 / 1e6),
+        _ => format!("{:.2} GB", bytes as f64 / 1e9),
+    }
+}
+
+/// `1x224x224x3` or `scalar`, as `--input-node` takes it.
+pub fn shape(dims: impl IntoIterator<Item = impl Display>) -> String {
+    let dims: Vec<String> = dims.into_iter().map(|dim| dim.to_string()).collect();
+    if dims.is_empty() { "scalar".into() } else { dims.join("x") }
+}
+
+/// The first few names in backticks, for a message.
+pub fn names<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    const SHOWN: usize = 8;
+    let mut names = names.into_iter();
+    let mut shown: Vec<String> = names.by_ref().take(SHOWN).map(|name| format!("`{}`", escape(name))).collect();
+    match names.count() {
+        0 => {}
+        more => shown.push(format!("and {more} more")),
+    }
+    shown.join(", ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_encoding_gives_the_same_text() {
+        let utf16 = |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect();
+        let files: [Vec<u8>; 5] = [
+            "\u{feff}é = 1\r\n".into(),
+            utf16("\u{feff}é = 1\r\n", u16::to_le_bytes),
+            utf16("\u{feff}é = 1\n", u16::to_be_bytes),
+            utf16("é = 1\n", u16::to_le_bytes),
+            utf16("é = 1\r", u16::to_be_bytes),
+        ];
+        for file in files {
+            assert_eq!(decode(&file).as_deref(), Some("é = 1\n"));
+        }
+        assert_eq!(decode(b"\xe9 = 1"), None);
+    }
+
+    #[test]
+    fn names_cannot_steer_the_terminal() {
+        assert_eq!(escape("a\x1b[2J\nb\u{202e}é"), r"a\u{1b}[2J\nb\u{202e}é");
+        assert_eq!(escape_lines("a\r\nb"), "a\\r\nb");
+    }
+}
