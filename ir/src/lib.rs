@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to tflc. The stable API is the `tflc` crate.
 
+pub mod contract;
 mod dtype;
 mod error;
 mod graph;
@@ -16,6 +17,7 @@ pub mod shape;
 mod storage;
 mod tensor;
 mod text;
+pub mod tflite;
 mod types;
 
 pub use dtype::{Bool, DType, Element};

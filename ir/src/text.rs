@@ -95,7 +95,9 @@ fn options(op: &Op) -> Vec<String> {
             let axis = grid.axis.map(|axis| format!("axis {axis}"));
             vec![Some(format!("{}:{}", grid.lowest, grid.highest)), axis, Some(format!("{{{}}}", short_list(pairs)))]
         }
-        Op::Unary(_) | Op::Binary(..) | Op::Compare(_) | Op::UnsortedSegment(_) | Op::Custom { .. } => vec![],
+        Op::Unary(_) | Op::Binary(..) | Op::Compare(_) | Op::UnsortedSegment(_) | Op::Custom { .. } | Op::Opaque(_) => {
+            vec![]
+        }
         _ => vec![fields(op)],
     };
     options.into_iter().flatten().collect()

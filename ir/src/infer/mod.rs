@@ -58,7 +58,7 @@ fn check_count(op: &Op, operands: &[Option<Operand>]) -> Result<()> {
     let (facts, count) = (op.facts(), operands.len());
     ensure!((facts.min_inputs..=facts.max_inputs).contains(&count), "{} cannot take {count} operands", op.name());
     let required = match op {
-        Op::Lstm(_) | Op::Custom { .. } => 0,
+        Op::Lstm(_) | Op::Custom { .. } | Op::Opaque(_) => 0,
         _ if facts.max_inputs == usize::MAX => count,
         _ => facts.min_inputs,
     };
@@ -70,7 +70,7 @@ fn result_types(op: &Op, args: &Args) -> Result<Option<Vec<Type>>> {
     let many = match op {
         Op::If { .. } => return elementwise::condition(args).map(|()| None),
         Op::ReadVariable => return args.expect(0, DType::Resource).map(|()| None),
-        Op::While { .. } | Op::Custom { .. } => return Ok(None),
+        Op::While { .. } | Op::Custom { .. } | Op::Opaque(_) => return Ok(None),
         Op::CallOnce { .. } => Vec::new(),
         Op::AssignVariable | Op::HashTableImport => args.expect(0, DType::Resource).map(|()| Vec::new())?,
         Op::TopK => reduce::top_k(args)?,
@@ -171,6 +171,7 @@ fn result_type(op: &Op, args: &Args) -> Result<Type> {
         | Op::While { .. }
         | Op::CallOnce { .. }
         | Op::Custom { .. }
+        | Op::Opaque(_)
         | Op::ReadVariable
         | Op::AssignVariable
         | Op::HashTableImport

@@ -4,6 +4,7 @@ mod elementwise;
 mod facts;
 mod grid;
 mod layers;
+mod opaque;
 mod slice;
 
 use std::sync::Arc;
@@ -11,8 +12,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 pub use elementwise::{Activation, Binary, Compare, Reduce, Unary};
 pub use facts::{Facts, Operands, Scales};
+pub(crate) use facts::{Kernels, Version, types};
 pub use grid::{Grid, Ties};
 pub use layers::{Conv, Conv3d, Dense, Lrn, Lstm, Padding, Pool, Resize};
+pub use opaque::Opaque;
 pub use slice::{SliceAxis, SliceMasks};
 
 use crate::{DType, GraphId};
@@ -262,6 +265,8 @@ pub enum Op {
         code: Arc<str>,
         options: Bytes,
     },
+    /// A rare builtin that was read from a file, such as SVDF. It can be written, but not run or quantized.
+    Opaque(Arc<Opaque>),
 }
 
 impl Op {
@@ -291,7 +296,7 @@ impl Op {
         match self {
             Self::If { effects, .. } | Self::While { effects, .. } => *effects,
             Self::CallOnce { .. } | Self::ReadVariable | Self::AssignVariable | Self::Custom { .. } => true,
-            Self::HashTableFind | Self::HashTableImport | Self::HashTableSize => true,
+            Self::HashTableFind | Self::HashTableImport | Self::HashTableSize | Self::Opaque(_) => true,
             _ => false,
         }
     }
@@ -311,6 +316,15 @@ impl Op {
             Self::While { condition, body, .. } => vec![condition, body],
             Self::CallOnce { init } => vec![init],
             _ => Vec::new(),
+        }
+    }
+
+    /// The types that carry the scales of an integer LSTM's inner values.
+    pub fn intermediates(&self) -> &[crate::Type] {
+        match self {
+            Self::Lstm(lstm) => &lstm.intermediates,
+            Self::Opaque(opaque) => &opaque.intermediates,
+            _ => &[],
         }
     }
 

@@ -1,0 +1,19 @@
+//! What LiteRT, XNNPACK, TFLite Micro and Vela demand of a model.
+
+mod kernels;
+mod site;
+mod target;
+
+pub use kernels::{
+    OperatorVersion, has_kernel, has_per_channel_kernel, has_plain_kernel, has_weighted_kernel, max_rank,
+    minimum_runtime,
+};
+pub use site::Site;
+pub use target::{Platform, RuntimeVersion, Target};
+
+use crate::Module;
+
+/// Every node of every graph.
+pub fn sites(module: &Module) -> impl Iterator<Item = Site<'_>> {
+    module.graphs.iter().flat_map(|graph| graph.nodes().map(move |node| Site { graph, node }))
+}
