@@ -38,3 +38,9 @@ pub const MAX_SAMPLE_BYTES: usize = 2_000_000_000;
 
 /// The most pixels in one image, before and after resizing.
 pub const MAX_IMAGE_PIXELS: usize = 128_000_000;
+
+/// How far one operator's results may outgrow its stored operands in the interpreter, in bytes.
+pub const MAX_RUN_BYTES: usize = 1 << 30;
+
+/// The most loop iterations and branches, all together, that the interpreter takes in one run of a model.
+pub const MAX_RUN_ITERATIONS: usize = 1 << 18;

@@ -1,3 +1,24 @@
-//! The interpreter of tflc.
+//! The interpreter of tflc. It folds constants, calibrates, and predicts what LiteRT and TFLite Micro compute.
+//!
+//! This crate is internal to tflc. The stable API is the `tflc` crate.
 
-pub mod math;
+mod call;
+mod error;
+mod fixed;
+mod kernels;
+mod math;
+mod memory;
+mod numbers;
+mod program;
+mod resources;
+mod samples;
+mod session;
+
+pub use error::{BoxError, Error, Result};
+pub use kernels::{dequantize, evaluate, quantize};
+pub use math::gemm::{Matrix, matmul};
+pub use math::simd::vectorized;
+pub use math::vector::min_max;
+pub use program::{Kernels, Program};
+pub use samples::Samples;
+pub use session::{Observer, Session};

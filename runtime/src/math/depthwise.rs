@@ -48,18 +48,10 @@ impl Depthwise<'_> {
                 for tap_y in vertical.clone() {
                     let start = (batch * height.input + height.cell(y, tap_y)) * width.input;
                     taps.extend(horizontal.clone().map(|tap_x| {
-                        [
-                            (start + width.cell(pixels.start, tap_x)) * channels,
-                            (tap_y * width.size + tap_x) * channels,
-                        ]
+                        [(start + width.cell(pixels.start, tap_x)) * channels, (tap_y * width.size + tap_x) * channels]
                     }));
                 }
-                let span = Span {
-                    filter: self,
-                    input,
-                    taps: &taps,
-                    step: width.stride * channels,
-                };
+                let span = Span { filter: self, input, taps: &taps, step: width.stride * channels };
                 let out = &mut out[pixels.start * channels..pixels.end * channels];
                 // SAFETY: the taps lie inside the input and the weights for every pixel of the span,
                 // as the assertions above and `Axis::taps` ensure. `isa` is one that the processor has.
@@ -136,12 +128,7 @@ impl Span<'_> {
         first: usize,
         out: &mut [f32],
     ) -> usize {
-        let Depthwise {
-            window,
-            weights,
-            bias,
-            clamp,
-        } = self.filter;
+        let Depthwise { window, weights, bias, clamp } = self.filter;
         let width = VECTORS * L::COUNT;
         let mut channel = 0;
         // SAFETY: the caller ensures the pixels, the taps, and at least `width` channels.
@@ -159,8 +146,7 @@ impl Span<'_> {
                 for &[cell, tap] in self.taps {
                     let input = self.input.as_ptr().add(cell + first * self.step + channel);
                     for v in 0..VECTORS {
-                        let weight =
-                            L::load(weights.as_ptr().add(tap + channel + v * L::COUNT).cast());
+                        let weight = L::load(weights.as_ptr().add(tap + channel + v * L::COUNT).cast());
                         for p in 0..PIXELS {
                             let value = L::load(input.add(p * self.step + v * L::COUNT).cast());
                             sums[p][v] = sums[p][v].add_product(value, weight);
@@ -168,13 +154,9 @@ impl Span<'_> {
                     }
                 }
                 for p in 0..PIXELS {
-                    let out = out
-                        .as_mut_ptr()
-                        .add((first + p) * window.channels + channel);
+                    let out = out.as_mut_ptr().add((first + p) * window.channels + channel);
                     for v in 0..VECTORS {
-                        sums[p][v]
-                            .clamp(min, max)
-                            .store(out.add(v * L::COUNT).cast());
+                        sums[p][v].clamp(min, max).store(out.add(v * L::COUNT).cast());
                     }
                 }
                 channel += width;

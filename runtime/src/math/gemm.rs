@@ -42,22 +42,12 @@ pub struct Layout {
 impl Layout {
     /// `[columns, depth]`, as TFLite stores weights.
     pub fn by_column(columns: usize, depth: usize) -> Self {
-        Self {
-            depth,
-            columns,
-            depth_stride: 1,
-            column_stride: depth,
-        }
+        Self { depth, columns, depth_stride: 1, column_stride: depth }
     }
 
     /// `[depth, columns]`.
     pub fn by_depth(depth: usize, columns: usize) -> Self {
-        Self {
-            depth,
-            columns,
-            depth_stride: columns,
-            column_stride: 1,
-        }
+        Self { depth, columns, depth_stride: columns, column_stride: 1 }
     }
 }
 
@@ -95,12 +85,7 @@ pub struct Output<'a, S> {
 
 impl<'a, S> Output<'a, S> {
     pub fn plain(data: &'a mut [S], stride: usize) -> Self {
-        Self {
-            data,
-            stride,
-            bias: &[],
-            clamp: Clamp::NONE,
-        }
+        Self { data, stride, bias: &[], clamp: Clamp::NONE }
     }
 }
 
@@ -118,19 +103,11 @@ impl Packed<i16> {
         let mut words = vec![0u32; count * columns * depth];
         let halves: &mut [i16] = bytemuck::cast_slice_mut(&mut words);
         if run_len > 0 {
-            for (to, from) in halves
-                .chunks_mut(run_len.next_multiple_of(2))
-                .zip(source.chunks(run_len))
-            {
+            for (to, from) in halves.chunks_mut(run_len.next_multiple_of(2)).zip(source.chunks(run_len)) {
                 to[..run_len].copy_from_slice(from);
             }
         }
-        Self::from_words(
-            Isa::best(),
-            &words,
-            Layout::by_column(columns, depth),
-            count,
-        )
+        Self::from_words(Isa::best(), &words, Layout::by_column(columns, depth), count)
     }
 }
 
@@ -142,38 +119,18 @@ impl<T: Factor> Packed<T> {
             for (first, width) in panels(layout.columns, packed.tiles.width) {
                 let source = &source[matrix * size + first * layout.column_stride..];
                 let used = width.min(layout.columns - first);
-                pack_panel(
-                    source,
-                    layout,
-                    used,
-                    packed.panel_mut(matrix, first, width),
-                    width,
-                );
+                pack_panel(source, layout, used, packed.panel_mut(matrix, first, width), width);
             }
         }
         packed
     }
 
     pub(super) fn zeros(isa: Isa, depth: usize, columns: usize, count: usize) -> Self {
-        let tiles = if T::PER_WORD == 1 {
-            Tiles::float(isa)
-        } else {
-            Tiles::integer(isa)
-        };
+        let tiles = if T::PER_WORD == 1 { Tiles::float(isa) } else { Tiles::integer(isa) };
         let size = depth * columns.next_multiple_of(tiles.width / 2);
         let words = vec![0u32; count * size + CACHE_LINE_WORDS];
-        let start = words
-            .as_ptr()
-            .align_offset(4 * CACHE_LINE_WORDS)
-            .min(CACHE_LINE_WORDS);
-        Self {
-            words,
-            start,
-            depth,
-            columns,
-            tiles,
-            factor: PhantomData,
-        }
+        let start = words.as_ptr().align_offset(4 * CACHE_LINE_WORDS).min(CACHE_LINE_WORDS);
+        Self { words, start, depth, columns, tiles, factor: PhantomData }
     }
 
     pub fn columns(&self) -> usize {
@@ -237,11 +194,7 @@ impl<T: Factor> Packed<T> {
                     out: target.as_mut_ptr(),
                     out_stride,
                 };
-                let kernel = if width == self.tiles.width {
-                    self.tiles.full
-                } else {
-                    self.tiles.half
-                };
+                let kernel = if width == self.tiles.width { self.tiles.full } else { self.tiles.half };
                 // SAFETY: the assertions above bound the rows and the output, the panel was sliced,
                 // and a panel that overhangs the last column writes to a buffer of its own width.
                 unsafe { kernel(&strip) }
@@ -259,46 +212,22 @@ impl<T: Factor> Packed<T> {
     }
 
     /// Multiplies `rows` contiguous rows of `row_len` elements, block by block.
-    pub fn multiply_dense(
-        &self,
-        matrix: usize,
-        left: &[T],
-        [rows, row_len]: [usize; 2],
-        out: Output<T::Sum>,
-    ) {
+    pub fn multiply_dense(&self, matrix: usize, left: &[T], [rows, row_len]: [usize; 2], out: Output<T::Sum>) {
         let block = self.block_rows();
         let starts: Vec<usize> = (0..block.min(rows)).map(|row| row * row_len).collect();
         for first in (0..rows).step_by(block) {
             let starts = &starts[..block.min(rows - first)];
-            let rows = Rows {
-                data: &left[first * row_len..],
-                starts,
-                runs: &[0],
-                run_len: row_len,
-            };
-            self.multiply(
-                matrix,
-                rows,
-                Output {
-                    data: &mut out.data[first * out.stride..],
-                    ..out
-                },
-            );
+            let rows = Rows { data: &left[first * row_len..], starts, runs: &[0], run_len: row_len };
+            self.multiply(matrix, rows, Output { data: &mut out.data[first * out.stride..], ..out });
         }
     }
 }
 
 fn panels(columns: usize, width: usize) -> impl Iterator<Item = (usize, usize)> {
     let width_at = move |first| {
-        if columns - first > width / 2 {
-            width
-        } else {
-            width / 2
-        }
+        if columns - first > width / 2 { width } else { width / 2 }
     };
-    (0..columns)
-        .step_by(width)
-        .map(move |first| (first, width_at(first)))
+    (0..columns).step_by(width).map(move |first| (first, width_at(first)))
 }
 
 fn pack_panel(source: &[u32], layout: Layout, used: usize, panel: &mut [u32], width: usize) {
@@ -333,21 +262,11 @@ impl<'a> Matrix<'a> {
     /// If `data` does not have `rows * columns` elements.
     pub fn new(data: &'a [f32], rows: usize, columns: usize) -> Self {
         assert_eq!(data.len(), rows * columns);
-        Self {
-            data,
-            rows,
-            columns,
-            transposed: false,
-        }
+        Self { data, rows, columns, transposed: false }
     }
 
     pub fn transposed(self) -> Self {
-        Self {
-            rows: self.columns,
-            columns: self.rows,
-            transposed: !self.transposed,
-            ..self
-        }
+        Self { rows: self.columns, columns: self.rows, transposed: !self.transposed, ..self }
     }
 }
 
@@ -356,10 +275,7 @@ impl<'a> Matrix<'a> {
 /// # Panics
 /// If the sizes do not agree.
 pub fn matmul(left: Matrix, right: Matrix, out: &mut [f32]) {
-    assert_eq!(
-        (left.columns, out.len()),
-        (right.rows, left.rows * right.columns)
-    );
+    assert_eq!((left.columns, out.len()), (right.rows, left.rows * right.columns));
     let layout = match right.transposed {
         true => Layout::by_column(right.columns, right.rows),
         false => Layout::by_depth(right.rows, right.columns),
@@ -368,20 +284,10 @@ pub fn matmul(left: Matrix, right: Matrix, out: &mut [f32]) {
     let mut turned = Vec::new();
     let data = if left.transposed {
         turned.resize(left.data.len(), 0.0);
-        super::transpose::transpose_values(
-            left.data,
-            &[left.columns, left.rows],
-            &[1, 0],
-            &mut turned,
-        );
+        super::transpose::transpose_values(left.data, &[left.columns, left.rows], &[1, 0], &mut turned);
         &turned
     } else {
         left.data
     };
-    packed.multiply_dense(
-        0,
-        data,
-        [left.rows, left.columns],
-        Output::plain(out, right.columns),
-    );
+    packed.multiply_dense(0, data, [left.rows, left.columns], Output::plain(out, right.columns));
 }

@@ -19,8 +19,7 @@ impl Isa {
     pub fn best() -> Self {
         #[cfg(target_arch = "x86_64")]
         if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
-            let wide =
-                is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("avx512vnni");
+            let wide = is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("avx512vnni");
             return if wide { Self::Avx512 } else { Self::Avx2 };
         }
         Self::Portable
@@ -101,11 +100,7 @@ impl<const N: usize> Lanes for [f32; N] {
         for i in 0..N {
             // Without the instruction, a fused multiply-add is a slow library call.
             let fused = cfg!(target_arch = "aarch64");
-            self[i] = if fused {
-                a[i].mul_add(b[i], self[i])
-            } else {
-                self[i] + a[i] * b[i]
-            };
+            self[i] = if fused { a[i].mul_add(b[i], self[i]) } else { self[i] + a[i] * b[i] };
         }
         self
     }
@@ -113,11 +108,7 @@ impl<const N: usize> Lanes for [f32; N] {
     #[inline(always)]
     unsafe fn clamp(mut self, min: Self, max: Self) -> Self {
         for i in 0..N {
-            self[i] = super::Clamp {
-                min: min[i],
-                max: max[i],
-            }
-            .apply(self[i]);
+            self[i] = super::Clamp { min: min[i], max: max[i] }.apply(self[i]);
         }
         self
     }
@@ -135,9 +126,7 @@ impl<const N: usize> Lanes for [i32; N] {
     unsafe fn add_product(mut self, a: Self, b: Self) -> Self {
         for i in 0..N {
             let low = i32::from(a[i] as i16) * i32::from(b[i] as i16);
-            self[i] = self[i]
-                .wrapping_add(low)
-                .wrapping_add((a[i] >> 16) * (b[i] >> 16));
+            self[i] = self[i].wrapping_add(low).wrapping_add((a[i] >> 16) * (b[i] >> 16));
         }
         self
     }
@@ -174,20 +163,8 @@ macro_rules! x86_lanes {
 mod x86 {
     use super::*;
 
-    x86_lanes!(
-        __m256,
-        _mm256_set1_ps,
-        _mm256_fmadd_ps,
-        _mm256_max_ps,
-        _mm256_min_ps
-    );
-    x86_lanes!(
-        __m512,
-        _mm512_set1_ps,
-        _mm512_fmadd_ps,
-        _mm512_max_ps,
-        _mm512_min_ps
-    );
+    x86_lanes!(__m256, _mm256_set1_ps, _mm256_fmadd_ps, _mm256_max_ps, _mm256_min_ps);
+    x86_lanes!(__m512, _mm512_set1_ps, _mm512_fmadd_ps, _mm512_max_ps, _mm512_min_ps);
     x86_lanes!(__m256i, _mm256_set1_epi32, add_pairs_256);
     x86_lanes!(__m512i, _mm512_set1_epi32, add_pairs_512);
 

@@ -19,18 +19,8 @@ fn integers(rng: &mut Rng, len: usize) -> Vec<f32> {
 fn axis(rng: &mut Rng, size: usize, stride: usize, dilation: usize) -> Axis {
     let reach = (size - 1) * dilation + 1;
     let input = rng.usize(1..14);
-    let output = if input >= reach && rng.bool() {
-        (input - reach) / stride + 1
-    } else {
-        input.div_ceil(stride)
-    };
-    Axis {
-        input,
-        output,
-        size,
-        stride,
-        dilation,
-    }
+    let output = if input >= reach && rng.bool() { (input - reach) / stride + 1 } else { input.div_ceil(stride) };
+    Axis { input, output, size, stride, dilation }
 }
 
 fn any_window(rng: &mut Rng, channels: usize) -> Window {
@@ -38,11 +28,7 @@ fn any_window(rng: &mut Rng, channels: usize) -> Window {
         let (size, stride, dilation) = (rng.usize(1..5), rng.usize(1..4), rng.usize(1..3));
         axis(rng, size, stride, dilation)
     };
-    Window {
-        axes: [Axis::UNIT, any_axis(), any_axis()],
-        batch: rng.usize(1..3),
-        channels,
-    }
+    Window { axes: [Axis::UNIT, any_axis(), any_axis()], batch: rng.usize(1..3), channels }
 }
 
 /// `weight` takes the output channel, the tap and the channel within the group.
@@ -56,28 +42,19 @@ fn convolve_by_definition(
     let ([_, height, width], depth) = (window.axes, window.channels / groups);
     let mut out = Vec::new();
     for pixel in 0..window.output_pixels() {
-        let (batch, y, x) = (
-            pixel / width.output / height.output,
-            pixel / width.output % height.output,
-            pixel % width.output,
-        );
-        for (column, &bias) in bias
-            .iter()
-            .enumerate()
-            .map(|(column, value)| ((column, column * groups / bias.len()), value))
+        let (batch, y, x) =
+            (pixel / width.output / height.output, pixel / width.output % height.output, pixel % width.output);
+        for (column, &bias) in
+            bias.iter().enumerate().map(|(column, value)| ((column, column * groups / bias.len()), value))
         {
             let mut sum = bias;
             for tap in 0..window.taps() {
-                let y = (y * height.stride + tap / width.size * height.dilation)
-                    .wrapping_sub(height.before());
-                let x = (x * width.stride + tap % width.size * width.dilation)
-                    .wrapping_sub(width.before());
+                let y = (y * height.stride + tap / width.size * height.dilation).wrapping_sub(height.before());
+                let x = (x * width.stride + tap % width.size * width.dilation).wrapping_sub(width.before());
                 if y < height.input && x < width.input {
-                    let cell = ((batch * height.input + y) * width.input + x) * window.channels
-                        + column.1 * depth;
-                    sum += (0..depth)
-                        .map(|channel| input[cell + channel] * weight(column.0, tap, channel))
-                        .sum::<f32>();
+                    let cell = ((batch * height.input + y) * width.input + x) * window.channels + column.1 * depth;
+                    sum +=
+                        (0..depth).map(|channel| input[cell + channel] * weight(column.0, tap, channel)).sum::<f32>();
                 }
             }
             out.push(CLAMP.apply(sum));
@@ -86,10 +63,7 @@ fn convolve_by_definition(
     out
 }
 
-const CLAMP: Clamp<f32> = Clamp {
-    min: -200.0,
-    max: 300.0,
-};
+const CLAMP: Clamp<f32> = Clamp { min: -200.0, max: 300.0 };
 
 #[test]
 fn convolution_equals_its_definition() {
@@ -98,14 +72,10 @@ fn convolution_equals_its_definition() {
         let (groups, depth, columns) = (rng.usize(1..3), rng.usize(1..6), rng.usize(1..80));
         let window = any_window(rng, groups * depth);
         let input = integers(rng, window.input_pixels() * window.channels);
-        let (filter, bias) = (
-            integers(rng, groups * columns * window.taps() * depth),
-            integers(rng, groups * columns),
-        );
-        let expected =
-            convolve_by_definition(&window, &input, &bias, groups, |column, tap, channel| {
-                filter[(column * window.taps() + tap) * depth + channel]
-            });
+        let (filter, bias) = (integers(rng, groups * columns * window.taps() * depth), integers(rng, groups * columns));
+        let expected = convolve_by_definition(&window, &input, &bias, groups, |column, tap, channel| {
+            filter[(column * window.taps() + tap) * depth + channel]
+        });
         let packed = Packed::from_words(
             isa,
             bytemuck::cast_slice(&filter),
@@ -113,12 +83,7 @@ fn convolution_equals_its_definition() {
             groups,
         );
         let mut actual = vec![f32::NAN; expected.len()];
-        let out = Output {
-            data: &mut actual,
-            stride: bias.len(),
-            bias: &bias,
-            clamp: CLAMP,
-        };
+        let out = Output { data: &mut actual, stride: bias.len(), bias: &bias, clamp: CLAMP };
         convolve(&window, &input, &packed, out, &mut vec![f32::NAN; 999]);
         assert_eq!(actual, expected, "{isa:?} {window:?}");
     }
@@ -131,22 +96,16 @@ fn depthwise_equals_its_definition() {
         let channels = rng.usize(1..90);
         let window = any_window(rng, channels);
         let input = integers(rng, window.input_pixels() * channels);
-        let (weights, bias) = (
-            integers(rng, window.taps() * channels),
-            integers(rng, channels),
-        );
+        let (weights, bias) = (integers(rng, window.taps() * channels), integers(rng, channels));
         let expected =
-            convolve_by_definition(&window, &input, &bias, channels, |column, tap, _| {
-                weights[tap * channels + column]
-            });
+            convolve_by_definition(&window, &input, &bias, channels, |column, tap, _| weights[tap * channels + column]);
         let mut actual = vec![f32::NAN; expected.len()];
-        Depthwise {
-            window: &window,
-            weights: &weights,
-            bias: &bias,
-            clamp: CLAMP,
-        }
-        .lines_with(isa, &input, 0, &mut actual);
+        Depthwise { window: &window, weights: &weights, bias: &bias, clamp: CLAMP }.lines_with(
+            isa,
+            &input,
+            0,
+            &mut actual,
+        );
         assert_eq!(actual, expected, "{isa:?} {window:?}");
     }
 }
@@ -156,39 +115,17 @@ fn winograd_is_close_to_the_definition() {
     let rng = &mut Rng::with_seed(3);
     for edge in [2, 4].repeat(12) {
         let (channels, columns) = (8 * rng.usize(1..4), 8 * rng.usize(1..6));
-        let window = Window {
-            batch: rng.usize(1..3),
-            axes: [Axis::UNIT, axis(rng, 3, 1, 1), axis(rng, 3, 1, 1)],
-            channels,
-        };
+        let window =
+            Window { batch: rng.usize(1..3), axes: [Axis::UNIT, axis(rng, 3, 1, 1), axis(rng, 3, 1, 1)], channels };
         let input = integers(rng, window.input_pixels() * channels);
-        let (filter, bias) = (
-            integers(rng, columns * 9 * channels),
-            integers(rng, columns),
-        );
+        let (filter, bias) = (integers(rng, columns * 9 * channels), integers(rng, columns));
         let expected = convolve_by_definition(&window, &input, &bias, 1, |column, tap, channel| {
             filter[(column * 9 + tap) * channels + channel]
         });
         let mut actual = vec![f32::NAN; expected.len()];
-        let out = Output {
-            data: &mut actual,
-            stride: columns,
-            bias: &bias,
-            clamp: CLAMP,
-        };
-        Winograd::new(&filter, columns, channels, edge).convolve(
-            &window,
-            &input,
-            out,
-            &mut Vec::new(),
-        );
-        assert!(
-            actual
-                .iter()
-                .zip(&expected)
-                .all(|(a, b)| (a - b).abs() < 0.02),
-            "{edge} {window:?}"
-        );
+        let out = Output { data: &mut actual, stride: columns, bias: &bias, clamp: CLAMP };
+        Winograd::new(&filter, columns, channels, edge).convolve(&window, &input, out, &mut Vec::new());
+        assert!(actual.iter().zip(&expected).all(|(a, b)| (a - b).abs() < 0.02), "{edge} {window:?}");
     }
 }
 
@@ -197,26 +134,19 @@ fn integer_products_are_exact_at_the_extremes() {
     let rng = &mut Rng::with_seed(4);
     for isa in [Isa::Portable, Isa::best()].repeat(30) {
         let (rows, depth, columns) = (rng.usize(1..20), 2 * rng.usize(1..40), rng.usize(1..80));
-        let mut extremes = |len| {
-            (0..len)
-                .map(|_| [-255i16, 255, 1][rng.usize(..3)])
-                .collect::<Vec<_>>()
-        };
+        let mut extremes = |len| (0..len).map(|_| [-255i16, 255, 1][rng.usize(..3)]).collect::<Vec<_>>();
         let (left, right) = (extremes(rows * depth), extremes(columns * depth));
         let words = bytemuck::pod_collect_to_vec(&right);
         let mut actual = vec![0; rows * columns];
-        Packed::<i16>::from_words(isa, &words, Layout::by_column(columns, depth / 2), 1)
-            .multiply_dense(0, &left, [rows, depth], Output::plain(&mut actual, columns));
-        let dot = |a: &[i16], b: &[i16]| {
-            a.iter()
-                .zip(b)
-                .map(|(&a, &b)| i32::from(a) * i32::from(b))
-                .sum::<i32>()
-        };
-        let expected: Vec<i32> = left
-            .chunks(depth)
-            .flat_map(|row| right.chunks(depth).map(move |column| dot(row, column)))
-            .collect();
+        Packed::<i16>::from_words(isa, &words, Layout::by_column(columns, depth / 2), 1).multiply_dense(
+            0,
+            &left,
+            [rows, depth],
+            Output::plain(&mut actual, columns),
+        );
+        let dot = |a: &[i16], b: &[i16]| a.iter().zip(b).map(|(&a, &b)| i32::from(a) * i32::from(b)).sum::<i32>();
+        let expected: Vec<i32> =
+            left.chunks(depth).flat_map(|row| right.chunks(depth).map(move |column| dot(row, column))).collect();
         assert_eq!(actual, expected, "{isa:?}");
     }
 }
@@ -224,19 +154,11 @@ fn integer_products_are_exact_at_the_extremes() {
 #[test]
 fn transpose_moves_each_element_to_its_place() {
     let rng = &mut Rng::with_seed(5);
-    let mut shapes: Vec<Vec<usize>> = (0..200)
-        .map(|_| {
-            (0..rng.usize(..5))
-                .map(|_| [1, 2, 3, 17, 33][rng.usize(..5)])
-                .collect()
-        })
-        .collect();
+    let mut shapes: Vec<Vec<usize>> =
+        (0..200).map(|_| (0..rng.usize(..5)).map(|_| [1, 2, 3, 17, 33][rng.usize(..5)]).collect()).collect();
     shapes.extend(std::iter::repeat_n(vec![3, 700, 1030], 6));
     for shape in shapes {
-        let (width, len) = (
-            [1, 2, 4, 8][rng.usize(..4)],
-            shape.iter().product::<usize>(),
-        );
+        let (width, len) = ([1, 2, 4, 8][rng.usize(..4)], shape.iter().product::<usize>());
         let mut order: Vec<usize> = (0..shape.len()).collect();
         rng.shuffle(&mut order);
         let mut source = vec![0; len * width];
@@ -245,17 +167,10 @@ fn transpose_moves_each_element_to_its_place() {
         transpose(&source, width, &shape, &order, &mut actual);
         let from = strides(&shape);
         for (position, element) in actual.chunks(width).enumerate() {
-            let (_, origin) = order
-                .iter()
-                .rev()
-                .fold((position, 0), |(rest, origin), &axis| {
-                    (rest / shape[axis], origin + rest % shape[axis] * from[axis])
-                });
-            assert_eq!(
-                element,
-                &source[origin * width..][..width],
-                "{shape:?} {order:?}"
-            );
+            let (_, origin) = order.iter().rev().fold((position, 0), |(rest, origin), &axis| {
+                (rest / shape[axis], origin + rest % shape[axis] * from[axis])
+            });
+            assert_eq!(element, &source[origin * width..][..width], "{shape:?} {order:?}");
         }
     }
 }

@@ -81,10 +81,7 @@ unsafe fn run_strip<L: Lanes, const VECTORS: usize, const ELEMENT: usize>(strip:
     let rows = strip.starts.len();
     let line = VECTORS * L::COUNT * 4;
     let mut ahead = Lookahead {
-        address: strip
-            .panel
-            .cast::<u8>()
-            .wrapping_add(strip.runs.len() * strip.run_words * line),
+        address: strip.panel.cast::<u8>().wrapping_add(strip.runs.len() * strip.run_words * line),
         step: line.div_ceil(rows.div_ceil(TILE_ROWS).max(1)),
     };
     let mut row = 0;
@@ -116,9 +113,7 @@ unsafe fn tile<L: Lanes, const ROWS: usize, const VECTORS: usize, const ELEMENT:
         let mut sums = [[L::splat(0); VECTORS]; ROWS];
         let mut rows = [strip.left; ROWS];
         for r in 0..ROWS {
-            rows[r] = strip
-                .left
-                .add(strip.starts.get_unchecked(last.min(first + r)) * ELEMENT);
+            rows[r] = strip.left.add(strip.starts.get_unchecked(last.min(first + r)) * ELEMENT);
             for v in 0..VECTORS {
                 sums[r][v] = L::load(strip.bias.add(v * L::COUNT));
             }

@@ -12,13 +12,7 @@ const TILE: usize = 16;
 const BAND: usize = 4 * TILE;
 
 pub fn transpose_values<T: Pod>(source: &[T], shape: &[usize], order: &[usize], out: &mut [T]) {
-    transpose(
-        bytemuck::cast_slice(source),
-        size_of::<T>(),
-        shape,
-        order,
-        bytemuck::cast_slice_mut(out),
-    );
+    transpose(bytemuck::cast_slice(source), size_of::<T>(), shape, order, bytemuck::cast_slice_mut(out));
 }
 
 /// Axis `i` of `out` is axis `order[i]` of `source`, whose elements are `width` bytes wide.
@@ -28,31 +22,20 @@ pub fn transpose(source: &[u8], width: usize, shape: &[usize], order: &[usize], 
     }
     let from = strides(shape);
     let to = strides(&order.iter().map(|&axis| shape[axis]).collect::<Vec<_>>());
-    let loops = order.iter().zip(to).map(|(&axis, to)| Loop {
-        len: shape[axis],
-        steps: [from[axis] * width, to * width],
-    });
+    let loops =
+        order.iter().zip(to).map(|(&axis, to)| Loop { len: shape[axis], steps: [from[axis] * width, to * width] });
     let mut loops = merge_loops(loops);
     // What stays contiguous is one wide element.
-    let width = loops
-        .pop_if(|last| last.steps[0] == width)
-        .map_or(width, |last| last.len * width);
+    let width = loops.pop_if(|last| last.steps[0] == width).map_or(width, |last| last.len * width);
     match loops.first() {
         Some(&Loop { len, steps }) if out.len() > PARALLEL_ELEMENTS => {
             let share = (PARALLEL_ELEMENTS / 4).div_ceil(steps[1]);
-            let share = if steps[0] == width {
-                share.next_multiple_of(BAND)
-            } else {
-                share
-            }
-            .min(len);
-            out.par_chunks_mut(share * steps[1])
-                .enumerate()
-                .for_each(|(index, out)| {
-                    let mut loops = loops.clone();
-                    loops[0].len = out.len() / steps[1];
-                    permute(&source[index * share * steps[0]..], width, loops, out);
-                });
+            let share = if steps[0] == width { share.next_multiple_of(BAND) } else { share }.min(len);
+            out.par_chunks_mut(share * steps[1]).enumerate().for_each(|(index, out)| {
+                let mut loops = loops.clone();
+                loops[0].len = out.len() / steps[1];
+                permute(&source[index * share * steps[0]..], width, loops, out);
+            });
         }
         _ => permute(source, width, loops, out),
     }
@@ -65,15 +48,10 @@ fn permute(source: &[u8], width: usize, mut loops: Vec<Loop<2>>, out: &mut [u8])
         4 => turn::<4>,
         8 => turn::<8>,
         _ => {
-            return walk(&loops, &mut |[from, to]| {
-                out[to..][..width].copy_from_slice(&source[from..][..width])
-            });
+            return walk(&loops, &mut |[from, to]| out[to..][..width].copy_from_slice(&source[from..][..width]));
         }
     };
-    let (Some(along), Some(axis)) = (
-        loops.pop(),
-        loops.iter().position(|each| each.steps[0] == width),
-    ) else {
+    let (Some(along), Some(axis)) = (loops.pop(), loops.iter().position(|each| each.steps[0] == width)) else {
         return out.copy_from_slice(&source[..out.len()]);
     };
     let across = loops.remove(axis);
@@ -83,9 +61,7 @@ fn permute(source: &[u8], width: usize, mut loops: Vec<Loop<2>>, out: &mut [u8])
         source_stride: along.steps[0] / width,
         out_stride: across.steps[1] / width,
     };
-    walk(&loops, &mut |[from, to]| {
-        turn(&source[from..], plane, &mut out[to..])
-    });
+    walk(&loops, &mut |[from, to]| turn(&source[from..], plane, &mut out[to..]));
 }
 
 /// A matrix of the source, whose columns become lines of the result.
@@ -98,23 +74,12 @@ struct Plane {
 }
 
 fn turn<const WIDTH: usize>(source: &[u8], plane: Plane, out: &mut [u8]) {
-    let (source, out) = (
-        source.as_chunks::<WIDTH>().0,
-        out.as_chunks_mut::<WIDTH>().0,
-    );
-    let Plane {
-        rows,
-        columns,
-        source_stride,
-        out_stride,
-    } = plane;
+    let (source, out) = (source.as_chunks::<WIDTH>().0, out.as_chunks_mut::<WIDTH>().0);
+    let Plane { rows, columns, source_stride, out_stride } = plane;
     for band in (0..columns).step_by(BAND) {
         for row in (0..rows).step_by(TILE) {
             for column in (band..columns.min(band + BAND)).step_by(TILE) {
-                let (source, out) = (
-                    &source[row * source_stride + column..],
-                    &mut out[column * out_stride + row..],
-                );
+                let (source, out) = (&source[row * source_stride + column..], &mut out[column * out_stride + row..]);
                 let (height, width) = (TILE.min(rows - row), TILE.min(columns - column));
                 if height == TILE && width == TILE {
                     turn_tile(source, plane, out);

@@ -44,10 +44,7 @@ pub fn min_max(values: &[f32]) -> (f32, f32) {
     );
     (
         low.iter().chain(rest).copied().fold(f32::INFINITY, lesser),
-        high.iter()
-            .chain(rest)
-            .copied()
-            .fold(f32::NEG_INFINITY, greater),
+        high.iter().chain(rest).copied().fold(f32::NEG_INFINITY, greater),
     )
 }
 
@@ -63,10 +60,7 @@ pub fn sum(values: &[f32]) -> f32 {
         || {
             let mut totals = [0.0; LANES];
             for chunk in chunks {
-                totals
-                    .iter_mut()
-                    .zip(chunk)
-                    .for_each(|(total, x)| *total += x);
+                totals.iter_mut().zip(chunk).for_each(|(total, x)| *total += x);
             }
             totals
         },

@@ -62,14 +62,7 @@ impl<const N: usize> Transform<N> {
         }
         let (even, odd) = (e - c * 4.0, d - b * 4.0);
         let (near, far) = (e - c, (d - b) * 2.0);
-        [
-            (a - c) * 4.0 + near,
-            even + odd,
-            even - odd,
-            near + far,
-            near - far,
-            (f - d) - far * 2.0,
-        ]
+        [(a - c) * 4.0 + near, even + odd, even - odd, near + far, near - far, (f - d) - far * 2.0]
     }
 
     #[inline(always)]
@@ -78,14 +71,7 @@ impl<const N: usize> Transform<N> {
             return [a, (a + c + b) * 0.5, (a + c - b) * 0.5, c, c, c];
         }
         let (even, odd) = (a * (1.0 / 24.0) + c * (1.0 / 6.0), b * (1.0 / 12.0));
-        [
-            a * 0.25,
-            (a + c + b) * (-1.0 / 6.0),
-            (a + c - b) * (-1.0 / 6.0),
-            even + odd,
-            even - odd,
-            c,
-        ]
+        [a * 0.25, (a + c + b) * (-1.0 / 6.0), (a + c - b) * (-1.0 / 6.0), even + odd, even - odd, c]
     }
 
     #[inline(always)]
@@ -95,14 +81,7 @@ impl<const N: usize> Transform<N> {
         }
         let (sum, difference, far_sum, far_difference) = (b + c, b - c, d + e, d - e);
         let last = difference + far_difference * 8.0 + f;
-        [
-            a + sum + far_sum,
-            difference + far_difference * 2.0,
-            sum + far_sum * 4.0,
-            last,
-            e,
-            f,
-        ]
+        [a + sum + far_sum, difference + far_difference * 2.0, sum + far_sum * 4.0, last, e, f]
     }
 }
 
@@ -147,19 +126,11 @@ impl Winograd {
     /// With few tiles, the time goes to fetching the larger weights from memory.
     pub fn edge_for(window: &Window, output_channels: usize) -> Option<usize> {
         let [depth, height, width] = window.axes;
-        let plain = [height, width]
-            .iter()
-            .all(|axis| (axis.size, axis.stride, axis.dilation) == (3, 1, 1));
-        let wide = [window.channels, output_channels]
-            .iter()
-            .all(|&count| count >= 24 && count % LANES == 0);
-        let tiles =
-            |edge| window.batch * height.output.div_ceil(edge) * width.output.div_ceil(edge);
+        let plain = [height, width].iter().all(|axis| (axis.size, axis.stride, axis.dilation) == (3, 1, 1));
+        let wide = [window.channels, output_channels].iter().all(|&count| count >= 24 && count % LANES == 0);
+        let tiles = |edge| window.batch * height.output.div_ceil(edge) * width.output.div_ceil(edge);
         let pays = |&edge: &usize| tiles(edge) >= 12 && height.output.min(width.output) >= edge;
-        [4, 2]
-            .into_iter()
-            .find(pays)
-            .filter(|_| plain && wide && depth.size == 1 && depth.input == 1)
+        [4, 2].into_iter().find(pays).filter(|_| plain && wide && depth.size == 1 && depth.input == 1)
     }
 
     /// `filter` is `[output_channels, 3, 3, channels]`.
@@ -172,13 +143,7 @@ impl Winograd {
         Self { weights, edge }
     }
 
-    pub fn convolve(
-        &self,
-        window: &Window,
-        input: &[f32],
-        out: Output<f32>,
-        buffer: &mut Vec<f32>,
-    ) {
+    pub fn convolve(&self, window: &Window, input: &[f32], out: Output<f32>, buffer: &mut Vec<f32>) {
         match self.edge {
             2 => self.run::<4, 2>(window, input, out, buffer),
             _ => self.run::<6, 4>(window, input, out, buffer),
@@ -196,53 +161,30 @@ impl Winograd {
         let (down, across) = (height.output.div_ceil(EDGE), width.output.div_ceil(EDGE));
         let count = window.batch * down * across;
         let (channels, columns) = (window.channels, out.stride);
-        let block = count
-            .div_ceil(count.div_ceil(Self::block_tiles(channels, columns)))
-            .next_multiple_of(2);
+        let block = count.div_ceil(count.div_ceil(Self::block_tiles(channels, columns))).next_multiple_of(2);
         // One more cache line keeps the planes from sharing their cache sets.
         let (input_plane, product_plane) = (block * channels + 16, block * columns + 16);
         let buffer = scratch(buffer, N * N * (input_plane + product_plane) + 16);
         let aligned = buffer.as_ptr().align_offset(64).min(16);
         let (inputs, products) = buffer[aligned..].split_at_mut(N * N * input_plane);
         let zeros = vec![0.0; channels.max(columns)];
-        let bias = if out.bias.is_empty() {
-            &zeros
-        } else {
-            out.bias
-        };
-        let place = |tile: usize| {
-            [
-                tile / (down * across),
-                tile / across % down * EDGE,
-                tile % across * EDGE,
-            ]
-        };
+        let bias = if out.bias.is_empty() { &zeros } else { out.bias };
+        let place = |tile: usize| [tile / (down * across), tile / across % down * EDGE, tile % across * EDGE];
 
         for first in (0..count).step_by(block) {
             let tiles = block.min(count - first);
             for tile in 0..tiles {
                 let cells = input_cells::<N>(window, input, &zeros, place(first + tile));
-                transform_input(
-                    &cells,
-                    channels,
-                    &mut inputs[tile * channels..],
-                    input_plane,
-                );
+                transform_input(&cells, channels, &mut inputs[tile * channels..], input_plane);
             }
             for cell in 0..N * N {
                 let products = Output::plain(&mut products[cell * product_plane..], columns);
-                self.weights.multiply_dense(
-                    cell,
-                    &inputs[cell * input_plane..],
-                    [tiles, channels],
-                    products,
-                );
+                self.weights.multiply_dense(cell, &inputs[cell * input_plane..], [tiles, channels], products);
             }
             for tile in 0..tiles {
                 let [batch, y, x] = place(first + tile);
                 let target = Target {
-                    data: &mut out.data
-                        [((batch * height.output + y) * width.output + x) * columns..],
+                    data: &mut out.data[((batch * height.output + y) * width.output + x) * columns..],
                     line: width.output * columns,
                     size: [height.output - y, width.output - x],
                 };
@@ -259,11 +201,7 @@ impl Winograd {
 
     /// Small weights stay cached, and then so should a block. Large ones should pass by as seldom as possible.
     fn block_tiles(channels: usize, columns: usize) -> usize {
-        if channels * columns <= 64 * 64 {
-            12
-        } else {
-            60
-        }
+        if channels * columns <= 64 * 64 { 12 } else { 60 }
     }
 }
 
@@ -291,29 +229,17 @@ fn transform_filter<const N: usize>(filter: &[f32], channels: usize, weights: &m
                     for column in (0..used).step_by(LANES) {
                         both_ways::<3, N>(
                             #[inline(always)]
-                            |y, x| {
-                                Vector::load(
-                                    taps,
-                                    ((y * 3 + x) * channels + channel) * used + column,
-                                )
-                            },
+                            |y, x| Vector::load(taps, ((y * 3 + x) * channels + channel) * used + column),
                             Transform::<N>::filter,
                             #[inline(always)]
-                            |y, x, value| {
-                                value.store(
-                                    &mut cells,
-                                    (y * N + x) * plane + channel * width + column,
-                                )
-                            },
+                            |y, x, value| value.store(&mut cells, (y * N + x) * plane + channel * width + column),
                         );
                     }
                 }
             },
         );
         for (cell, values) in cells.chunks(plane).enumerate() {
-            weights
-                .panel_mut(cell, first, width)
-                .copy_from_slice(bytemuck::cast_slice(&values[..channels * width]));
+            weights.panel_mut(cell, first, width).copy_from_slice(bytemuck::cast_slice(&values[..channels * width]));
         }
     }
 }
@@ -326,28 +252,18 @@ fn input_cells<'a, const N: usize>(
     [batch, y, x]: [usize; 3],
 ) -> [[&'a [f32]; N]; N] {
     let [_, height, width] = window.axes;
-    let (top, left) = (
-        y.wrapping_sub(height.before()),
-        x.wrapping_sub(width.before()),
-    );
+    let (top, left) = (y.wrapping_sub(height.before()), x.wrapping_sub(width.before()));
     std::array::from_fn(|row| {
-        std::array::from_fn(
-            |column| match (top.wrapping_add(row), left.wrapping_add(column)) {
-                (y, x) if y < height.input && x < width.input => {
-                    &input[((batch * height.input + y) * width.input + x) * window.channels..]
-                }
-                _ => zeros,
-            },
-        )
+        std::array::from_fn(|column| match (top.wrapping_add(row), left.wrapping_add(column)) {
+            (y, x) if y < height.input && x < width.input => {
+                &input[((batch * height.input + y) * width.input + x) * window.channels..]
+            }
+            _ => zeros,
+        })
     })
 }
 
-fn transform_input<const N: usize>(
-    cells: &[[&[f32]; N]; N],
-    channels: usize,
-    out: &mut [f32],
-    plane: usize,
-) {
+fn transform_input<const N: usize>(cells: &[[&[f32]; N]; N], channels: usize, out: &mut [f32], plane: usize) {
     vectorized(
         #[inline(always)]
         || {
@@ -392,10 +308,7 @@ fn transform_output<const N: usize, const EDGE: usize>(
                     |y, x, value| {
                         if y < target.size[0] && x < target.size[1] {
                             let mut value = value + offset;
-                            value
-                                .0
-                                .iter_mut()
-                                .for_each(|lane| *lane = clamp.apply(*lane));
+                            value.0.iter_mut().for_each(|lane| *lane = clamp.apply(*lane));
                             value.store(target.data, y * target.line + x * bias.len() + channel);
                         }
                     },

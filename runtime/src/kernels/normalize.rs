@@ -1,0 +1,61 @@
+//! Float operators that rescale each row along the last axis.
+
+use rten_simd::SimdOp;
+use rten_vecmath::{LogSoftmax, Softmax};
+use tflc_ir::op::Lrn;
+use tflc_ir::{DType, Tensor};
+
+use super::convert::cast;
+use crate::Result;
+use crate::call::Call;
+
+/// `normalize` gets a row, and a copy of it to change.
+fn by_row(call: &Call, normalize: &dyn Fn(&[f32], &mut [f32])) -> Result<Tensor> {
+    let (dtype, len) = (call.input(0).dtype(), call.shape[call.shape.len() - 1]);
+    if !dtype.is_float() {
+        return Err(call.unsupported());
+    }
+    let mut out = call.draft(DType::F32);
+    for (row, out) in cast(call.input(0), DType::F32)?.values()?.chunks(len).zip(out.values().chunks_mut(len)) {
+        out.copy_from_slice(row);
+        normalize(row, out);
+    }
+    cast(&out.finish()?, dtype)
+}
+
+pub fn softmax(call: &Call, beta: f32) -> Result<Tensor> {
+    by_row(call, &|_, row| {
+        if beta != 1.0 {
+            row.iter_mut().for_each(|x| *x *= beta);
+        }
+        Softmax::new_mut(row).dispatch();
+    })
+}
+
+pub fn log_softmax(call: &Call) -> Result<Tensor> {
+    by_row(call, &|_, row| {
+        LogSoftmax::new_mut(row).dispatch();
+    })
+}
+
+fn sum_of_squares(values: &[f32]) -> f32 {
+    values.iter().map(|x| x * x).sum()
+}
+
+pub fn l2(call: &Call) -> Result<Tensor> {
+    const LEAST_NORM: f32 = 1e-6;
+    by_row(call, &|row, out| {
+        let norm = sum_of_squares(row).sqrt().max(LEAST_NORM);
+        out.iter_mut().for_each(|x| *x /= norm);
+    })
+}
+
+pub fn local_response(call: &Call, lrn: &Lrn) -> Result<Tensor> {
+    by_row(call, &|row, out| {
+        for (channel, out) in out.iter_mut().enumerate() {
+            let near =
+                &row[channel.saturating_sub(lrn.radius)..row.len().min((channel + 1).saturating_add(lrn.radius))];
+            *out *= (lrn.bias + lrn.alpha * sum_of_squares(near)).powf(-lrn.beta);
+        }
+    })
+}
