@@ -1,0 +1,101 @@
+//! Short forms for reading values and for emitting the commonest operators.
+
+use tflc_ir::{DType, Dim, Op, Shape, Tensor, ValueId};
+
+use super::{Builder, Result};
+use crate::refusal::{Need, Refusal};
+
+/// Reading. `role` names the operand in the refusal, as in "needs the rank of its filter".
+impl Builder {
+    pub fn dtype(&self, value: ValueId) -> DType {
+        self.graph.dtype(value)
+    }
+
+    pub fn shape(&self, value: ValueId) -> &Shape {
+        self.graph.shape(value)
+    }
+
+    pub fn dims(&self, value: ValueId, role: &str) -> Result<Vec<Dim>> {
+        self.shape(value).dims().map(<[Dim]>::to_vec).ok_or_else(|| Refusal::needs(Need::Rank, value, role))
+    }
+
+    pub fn rank(&self, value: ValueId, role: &str) -> Result<usize> {
+        Ok(self.dims(value, role)?.len())
+    }
+
+    pub fn sizes(&self, value: ValueId, role: &str) -> Result<Vec<usize>> {
+        self.shape(value).sizes().ok_or_else(|| Refusal::needs(Need::Shape, value, role))
+    }
+
+    pub fn tensor(&self, value: ValueId, role: &str) -> Result<Tensor> {
+        self.graph.constant(value).cloned().ok_or_else(|| Refusal::needs(Need::Value, value, role))
+    }
+}
+
+/// Constants.
+impl Builder {
+    pub fn constant(&mut self, tensor: Tensor) -> ValueId {
+        self.graph.add_constant(tensor)
+    }
+
+    pub fn int(&mut self, value: i32) -> ValueId {
+        self.constant(Tensor::scalar(value))
+    }
+
+    /// An int32 vector.
+    pub fn ints(&mut self, values: &[i32]) -> ValueId {
+        self.constant(Tensor::vector(values.to_vec()))
+    }
+
+    pub fn float(&mut self, value: f32) -> ValueId {
+        self.constant(Tensor::scalar(value))
+    }
+
+    /// A scalar with the element type of `like`.
+    pub fn scalar_like(&mut self, like: ValueId, value: f64) -> Result<ValueId> {
+        Ok(self.constant(Tensor::full(self.dtype(like), &[], value)?))
+    }
+}
+
+/// Operators.
+impl Builder {
+    pub fn add(&mut self, a: ValueId, b: ValueId) -> Result<ValueId> {
+        self.op(Op::ADD, &[a, b])
+    }
+
+    pub fn sub(&mut self, a: ValueId, b: ValueId) -> Result<ValueId> {
+        self.op(Op::SUB, &[a, b])
+    }
+
+    pub fn mul(&mut self, a: ValueId, b: ValueId) -> Result<ValueId> {
+        self.op(Op::MUL, &[a, b])
+    }
+
+    pub fn div(&mut self, a: ValueId, b: ValueId) -> Result<ValueId> {
+        self.op(Op::DIV, &[a, b])
+    }
+
+    /// A binary operator with a number as its second operand.
+    pub fn with_scalar(&mut self, op: impl Into<Op>, x: ValueId, number: f64) -> Result<ValueId> {
+        let number = self.scalar_like(x, number)?;
+        self.op(op, &[x, number])
+    }
+
+    pub fn cast(&mut self, x: ValueId, dtype: DType) -> Result<ValueId> {
+        self.op(Op::Cast(dtype), &[x])
+    }
+
+    /// One size may be -1.
+    pub fn reshape(&mut self, x: ValueId, sizes: &[i32]) -> Result<ValueId> {
+        let sizes = self.ints(sizes);
+        self.op(Op::Reshape, &[x, sizes])
+    }
+
+    pub fn transpose(&mut self, x: ValueId, order: &[usize]) -> Result<ValueId> {
+        if order.iter().copied().eq(0..order.len()) {
+            return Ok(x);
+        }
+        let order = self.constant(Tensor::vector(order.iter().map(|&axis| axis as i32).collect()));
+        self.op(Op::Transpose, &[x, order])
+    }
+}
