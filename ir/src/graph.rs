@@ -218,6 +218,31 @@ impl Graph {
         self.values[id.index()].name = Some(name);
     }
 
+    /// Records what is known of the elements of an input, from the value that it is fed.
+    pub fn set_partial(&mut self, id: ValueId, partial: Option<Box<[crate::infer::Entry]>>) {
+        self.values[id.index()].partial = partial;
+    }
+
+    /// The highest symbol in use.
+    pub fn last_symbol(&self) -> u32 {
+        self.last_symbol
+    }
+
+    /// Keeps new symbols above `last`, so that a nested graph can share those of the graph around it.
+    pub fn reserve_symbols(&mut self, last: u32) {
+        self.last_symbol = self.last_symbol.max(last);
+    }
+
+    /// Drops the results of an If or While that `keep` rejects. They must be unused.
+    pub fn retain_results(&mut self, id: NodeId, keep: &[bool]) {
+        for (value, &keep) in std::mem::take(&mut self.nodes[id.index()].outputs).into_iter().zip(keep) {
+            match keep {
+                true => self.nodes[id.index()].outputs.push(value),
+                false => self.values[value.index()].source = Source::Nothing,
+            }
+        }
+    }
+
     pub fn set_op(&mut self, id: NodeId, op: Op) {
         self.nodes[id.index()].op = op;
     }
