@@ -1,0 +1,80 @@
+//! Why a model could not be quantized.
+
+use crate::{IoType, Mode};
+use tflc_ir::Node;
+
+/// How many items of a list a message spells out.
+const SHOWN: usize = 20;
+
+/// The text is the whole message for the user, with its `help:` lines.
+#[derive(Debug, thiserror::Error)]
+pub enum QuantError {
+    #[error(
+        "--quantize {0} needs the ranges of the activations, and the model has no trained ones\n\
+         help: give typical inputs with --calibration, or use --quantize dynamic, which needs none"
+    )]
+    NeedsCalibration(Mode),
+    #[error("there are no calibration samples")]
+    NoSamples,
+    #[error(
+        "{0} inputs or outputs need integer activations, and this conversion has none\n\
+         help: add --quantize int8, uint8, int16x8 or int4 with --calibration, or keep float32"
+    )]
+    IoNeedsIntegers(IoType),
+    #[error(
+        "`{name}` cannot be {wanted}, because its range is unknown\n\
+         help: give --calibration data that reaches it, or a `range` for it in a recipe"
+    )]
+    IoWithoutRange { name: String, wanted: IoType },
+    #[error(
+        "the model is quantized already: `{0}` computes with integer weights or activations\n\
+         help: quantize the float model that it was made from, or leave out --quantize"
+    )]
+    AlreadyQuantized(String),
+    #[error(
+        "`{name}` ({op}) has NaN or infinite weights, which no integer can stand for\n\
+         help: training has probably diverged, so export an earlier checkpoint; a recipe can also leave the layer in float"
+    )]
+    NonFiniteWeights { name: String, op: String },
+    #[error(
+        "some rules match no layer:{}\nhelp: `tflc inspect MODEL --ir` shows each layer's names; `*` stands for any text",
+        list(.0)
+    )]
+    UnmatchedRules(Vec<String>),
+    #[error("the recipe is not valid: {0}")]
+    InvalidRule(String),
+    #[error(
+        "--integer-only was asked for, but these operators compute in float:{}\n\
+         help: cut them off with --input-node or --output-node, or leave out --integer-only",
+        list(.0)
+    )]
+    FloatOperators(Vec<String>),
+    #[error("{0}")]
+    BadStatistics(String),
+    #[error(
+        "the statistics are those of another model\n\
+         help: run `tflc calibrate` on this model, with the same inputs, outputs, constants and target"
+    )]
+    OtherModel,
+    #[error("calibration failed on sample {sample}: {cause}")]
+    Calibration { sample: usize, cause: tflc_runtime::Error },
+    #[error("cancelled")]
+    Cancelled,
+    #[error(transparent)]
+    Runtime(#[from] tflc_runtime::Error),
+    #[error(transparent)]
+    Ir(#[from] tflc_ir::Error),
+}
+
+pub type Result<T, E = QuantError> = std::result::Result<T, E>;
+
+impl QuantError {
+    pub(crate) fn non_finite(node: &Node) -> Self {
+        Self::NonFiniteWeights { name: node.origin.name().into(), op: node.op.name().into() }
+    }
+}
+
+fn list(items: &[String]) -> String {
+    let more = (items.len() > SHOWN).then(|| format!("and {} more", items.len() - SHOWN));
+    items.iter().take(SHOWN).chain(&more).flat_map(|item| ["\n  ", item]).collect()
+}

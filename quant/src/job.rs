@@ -1,0 +1,144 @@
+//! One quantization, from the float module to the integer one.
+
+use crate::plan::Plan;
+use crate::prepare::{self, Trained};
+use crate::roles::is_numeric;
+use crate::statistics::fingerprint;
+use crate::{IoType, Mode, Progress, QuantError, Recipe, Result, Statistics, Summary};
+use std::borrow::Cow;
+use tflc_ir::{Module, Op};
+use tflc_runtime::Samples;
+
+/// Where the ranges of activations come from, besides training.
+#[derive(Clone, Copy)]
+pub enum Calibration<'a> {
+    None,
+    Data(&'a dyn Samples),
+    Statistics(&'a Statistics),
+}
+
+/// Measures a float model's activations, for a later [`quantize`].
+pub fn calibrate(mut module: Module, samples: &dyn Samples, progress: &Progress) -> Result<Statistics> {
+    prepare::weights(&mut module)?;
+    prepare::activations(&mut module)?;
+    let mut statistics = Statistics::gather(&module, samples, true, progress)?;
+    statistics.model = Some(fingerprint(&module));
+    Ok(statistics)
+}
+
+/// Quantizes a float module as the recipe says. Trained ranges that were not used stay as `FakeQuant` nodes.
+pub fn quantize(
+    module: Module,
+    recipe: &Recipe,
+    calibration: Calibration,
+    progress: &Progress,
+) -> Result<(Module, Summary)> {
+    let mut recipe = recipe.clone();
+    let mode = *recipe.mode.get_or_insert(if prepare::has_trained_ranges(&module) { Mode::Int8 } else { Mode::None });
+    recipe.check()?;
+    let (module, mut summary) = if mode == Mode::None && recipe.rules.is_empty() {
+        (module, Summary::unchanged())
+    } else {
+        let mut job = Job::new(module, &recipe, calibration, progress)?;
+        let plan = job.best_plan()?;
+        let samples = job.statistics.as_ref().map_or(0, |statistics| statistics.samples());
+        (plan.apply(&job.module)?, Summary::new(&job.module, &plan, mode, samples))
+    };
+    if recipe.integer_only {
+        check_integer_only(&module, &summary)?;
+    }
+    if !matches!(calibration, Calibration::None) && !recipe.needs_ranges() && mode != Mode::DynamicInt4 {
+        summary.warnings.push(format!("the calibration is not used, because --quantize {mode} has float activations"));
+    }
+    Ok((module, summary))
+}
+
+/// What the steps of one quantization work on.
+pub(crate) struct Job<'a> {
+    /// The float model. A step may rewrite it into one that computes the same.
+    pub module: Module,
+    /// Its mode is set.
+    pub recipe: &'a Recipe,
+    pub trained: Trained,
+    pub samples: Option<&'a dyn Samples>,
+    /// Given, or made by [`measure`](Self::measure).
+    pub statistics: Option<Cow<'a, Statistics>>,
+    pub progress: &'a Progress<'a>,
+}
+
+impl<'a> Job<'a> {
+    fn new(
+        mut module: Module,
+        recipe: &'a Recipe,
+        calibration: Calibration<'a>,
+        progress: &'a Progress,
+    ) -> Result<Self> {
+        let trained = prepare::weights(&mut module)?;
+        if recipe.needs_ranges() {
+            prepare::activations(&mut module)?;
+        }
+        let mut job = Self { module, recipe, trained, samples: None, statistics: None, progress };
+        let has_ranges =
+            job.trained.any || recipe.default_range.is_some() || recipe.rules.iter().any(|rule| rule.range.is_some());
+        match calibration {
+            Calibration::Data(samples) => job.samples = Some(samples),
+            _ if !recipe.needs_ranges() => {}
+            Calibration::Statistics(given) if given.model == Some(fingerprint(&job.module)) => {
+                job.statistics = Some(Cow::Borrowed(given));
+            }
+            Calibration::Statistics(_) => return Err(QuantError::OtherModel),
+            Calibration::None if has_ranges => {}
+            Calibration::None => {
+                return Err(QuantError::NeedsCalibration(recipe.calibrated_mode().unwrap_or(Mode::Int8)));
+            }
+        }
+        // A mistake in the rules should show before the long part.
+        if !recipe.rules.is_empty() {
+            job.plan()?;
+        }
+        Ok(job)
+    }
+
+    /// Takes the statistics of the module as it is now, if there are samples and ranges are needed.
+    pub fn measure(&mut self, histograms: bool) -> Result<()> {
+        if let Some(samples) = self.samples.filter(|_| self.recipe.needs_ranges()) {
+            self.statistics = Some(Cow::Owned(Statistics::gather(&self.module, samples, histograms, self.progress)?));
+        }
+        Ok(())
+    }
+
+    /// The plan by minimum and maximum, from the statistics that there are.
+    pub fn plan(&self) -> Result<Plan> {
+        Plan::new(&self.module, self.recipe, &self.trained, self.statistics.as_deref())
+    }
+
+    fn best_plan(&mut self) -> Result<Plan> {
+        self.measure(false)?;
+        self.plan()
+    }
+}
+
+impl Recipe {
+    fn check(&self) -> Result<()> {
+        if let Some((rule, fault)) = self.rules.iter().find_map(|rule| Some((rule, rule.fault()?))) {
+            return Err(QuantError::InvalidRule(format!("in {}, {fault}", rule.describe())));
+        }
+        match [self.input_type, self.output_type].into_iter().find(|ty| *ty != IoType::Float32) {
+            Some(ty) if !self.needs_ranges() => Err(QuantError::IoNeedsIntegers(ty)),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Conversions to and from float are no arithmetic. With no float operator left, they are at the model's ends.
+fn check_integer_only(module: &Module, summary: &Summary) -> Result<()> {
+    let reasons: std::collections::HashMap<_, _> = summary.exceptions.iter().map(|e| (&*e.name, &*e.reason)).collect();
+    let nodes = module.graphs.iter().flat_map(|graph| graph.nodes().filter(move |node| is_numeric(graph, node)));
+    let describe = |node: &tflc_ir::Node| {
+        let (name, op) = (node.origin.name(), node.op.name());
+        reasons.get(name).map_or_else(|| format!("`{name}` ({op})"), |reason| format!("`{name}` ({op}): {reason}"))
+    };
+    let floats: Vec<_> =
+        nodes.filter(|node| !matches!(node.op, Op::Quantize(_) | Op::Dequantize)).map(describe).collect();
+    if floats.is_empty() { Ok(()) } else { Err(QuantError::FloatOperators(floats)) }
+}

@@ -1,0 +1,117 @@
+//! Gives each real value its range: what it holds, cut down to what its consumers can see.
+
+use super::visible::Sight;
+use super::{GraphPlan, Plan, ValuePlan, bounds};
+use crate::roles::{LSTM_CELL_STATE, data_operands, is_real, only_selects, real_results};
+use crate::statistics::Observations;
+use crate::{Range, Recipe, Statistics};
+use tflc_ir::op::Grid;
+use tflc_ir::{Graph, Module, Node, NodeId, Op, ValueId};
+
+pub(super) fn assign(plan: &mut Plan, module: &Module, recipe: &Recipe, statistics: Option<&Statistics>) {
+    for id in module.graph_ids() {
+        let (graph, plan) = (module.graph(id), &mut plan[id]);
+        let observed = Observations::of(statistics, id);
+        let order = graph.schedule();
+        let held = forward(plan, graph, &order, observed);
+        backward(plan, graph, &order, &held, observed);
+        let values = (0..graph.value_slots() as u32).map(ValueId).filter(|&value| is_real(graph, value));
+        for (value, default) in values.filter_map(|value| Some((value, recipe.default_range?))) {
+            if !plan[value].range.is_bounded() && observed.get(value).is_none() {
+                plan[value].range = default.clamped_to(plan[value].range);
+            }
+        }
+    }
+}
+
+/// A value that was trained on one grid for the whole tensor.
+pub(super) fn trained_value(grid: &Grid) -> ValuePlan {
+    let (low, high) = grid.bounds(0);
+    ValuePlan { range: Range::of(&[low, high]), pinned: true, step: Some(grid.scales[0]), exact: false }
+}
+
+/// The range that each value holds. It is unbounded where nothing is known.
+fn forward(plan: &mut GraphPlan, graph: &Graph, order: &[NodeId], observed: Observations) -> Vec<Range> {
+    let mut held = vec![Range::ALL; graph.value_slots()];
+    let mut measured = vec![false; graph.value_slots()];
+    let known = |plan: &GraphPlan, value: ValueId| match plan[value].pinned {
+        true => Some(plan[value].range),
+        false => observed.get(value).map(|observed| observed.range()),
+    };
+    for port in graph.inputs() {
+        held[port.value.index()] = known(plan, port.value).unwrap_or(Range::ALL);
+    }
+    for node in order.iter().map(|&id| graph.node(id)) {
+        for (_, value) in data_operands(graph, node) {
+            if let Some(tensor) = graph.constant(value)
+                && !std::mem::replace(&mut measured[value.index()], true)
+            {
+                let range = tensor.values().map_or(Range::EMPTY, |values| Range::of(&values));
+                held[value.index()] = if range.is_empty() { Range::ZERO } else { range };
+            }
+        }
+        match &node.op {
+            Op::FakeQuant(grid) if grid.scales.len() == 1 && !plan[node.outputs[0]].pinned => {
+                plan[node.outputs[0]] = trained_value(grid);
+            }
+            Op::Lstm(_) => {
+                let cell = node.inputs[LSTM_CELL_STATE];
+                held[cell.index()] = known(plan, cell).unwrap_or(Range::ALL);
+            }
+            _ => {}
+        }
+        let bound = bounds::results(graph, node, |value| held[value.index()]);
+        // The samples reach only some rows of a table, but all of them need codes.
+        let whole = reads_table(graph, node);
+        for value in real_results(graph, node) {
+            held[value.index()] = known(plan, value).filter(|_| !whole || plan[value].pinned).unwrap_or(bound);
+        }
+    }
+    held
+}
+
+fn reads_table(graph: &Graph, node: &Node) -> bool {
+    only_selects(&node.op) && data_operands(graph, node).all(|(_, value)| graph.constant(value).is_some())
+}
+
+fn backward(plan: &mut GraphPlan, graph: &Graph, order: &[NodeId], held: &[Range], observed: Observations) {
+    let mut visible = vec![Range::EMPTY; graph.value_slots()];
+    graph.outputs().iter().for_each(|port| visible[port.value.index()] = Range::ALL);
+    let settle = |plan: &mut GraphPlan, value: ValueId, visible: Range| {
+        if !plan[value].pinned {
+            plan[value].range = held[value.index()].clamped_to(visible);
+        }
+    };
+    for node in order.iter().rev().map(|&id| graph.node(id)) {
+        let mut sight = Sight {
+            graph,
+            node,
+            held,
+            observed,
+            int: plan[node.id].scheme.int(),
+            needed: Range::EMPTY,
+            visible: Range::EMPTY,
+        };
+        for value in real_results(graph, node) {
+            // An LSTM reads its own result back.
+            let limits = if matches!(node.op, Op::Lstm(_)) { Range::ALL } else { visible[value.index()] };
+            settle(plan, value, limits);
+            if !limits.is_empty() {
+                sight.needed = sight.needed.hull(plan[value].range);
+                sight.visible = sight.visible.hull(limits);
+            }
+        }
+        if let Op::FakeQuant(_) = node.op {
+            sight.needed = plan[node.outputs[0]].range;
+        }
+        let mut sees = vec![Range::ALL; node.inputs.len()];
+        for (operand, value) in data_operands(graph, node) {
+            sees[operand] = sight.of(operand);
+            visible[value.index()] = visible[value.index()].hull(sees[operand]);
+        }
+        plan[node.id].sees = sees;
+    }
+    for value in (0..graph.value_slots() as u32).map(ValueId).filter(|&value| graph.producer(value).is_none()) {
+        settle(plan, value, visible[value.index()]);
+    }
+}

@@ -1,0 +1,120 @@
+//! How one node computes, and why not as the mode asks.
+
+use crate::weights::WeightFormat;
+use crate::{IntType, Mode};
+use std::fmt;
+
+/// How a node computes, and how its weights are stored if it has any.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub enum Scheme {
+    #[default]
+    Float,
+    /// Float arithmetic on constants that are stored as float16.
+    Fp16,
+    /// Float arithmetic on weights that are stored as integers.
+    WeightOnly(WeightFormat),
+    /// Float operands and results. The kernel quantizes its input on every run.
+    Dynamic(WeightFormat),
+    /// Integer operands and results.
+    Integer(IntType, WeightFormat),
+}
+
+impl Scheme {
+    pub const INT8: Self = Self::Integer(IntType::Int8, WeightFormat::INT8);
+    pub const INT16: Self = Self::Integer(IntType::Int16, WeightFormat::INT8);
+
+    /// What a mode asks of every node. `mixed` starts from int8.
+    pub fn of(mode: Mode) -> Self {
+        match mode {
+            Mode::None => Self::Float,
+            Mode::Fp16 => Self::Fp16,
+            Mode::WeightOnly => Self::WeightOnly(WeightFormat::INT8),
+            Mode::Dynamic => Self::Dynamic(WeightFormat::INT8),
+            Mode::DynamicInt4 => Self::Dynamic(WeightFormat::INT4_BLOCKS),
+            Mode::Int8 | Mode::Mixed => Self::INT8,
+            Mode::Uint8 => Self::Integer(IntType::Uint8, WeightFormat::INT8_PER_TENSOR),
+            Mode::Int16x8 => Self::INT16,
+            Mode::Int4 => Self::Integer(IntType::Int8, WeightFormat::INT4),
+        }
+    }
+
+    /// The type of the activations, unless they are float.
+    pub fn int(self) -> Option<IntType> {
+        match self {
+            Self::Integer(int, _) => Some(int),
+            _ => None,
+        }
+    }
+
+    /// The format of the weights, unless they are float.
+    pub fn weights(self) -> Option<WeightFormat> {
+        match self {
+            Self::Float | Self::Fp16 => None,
+            Self::WeightOnly(format) | Self::Dynamic(format) | Self::Integer(_, format) => Some(format),
+        }
+    }
+
+    /// The same arithmetic on other weights.
+    pub fn with_weights(mut self, new: WeightFormat) -> Self {
+        if let Self::WeightOnly(format) | Self::Dynamic(format) | Self::Integer(_, format) = &mut self {
+            *format = new;
+        }
+        self
+    }
+}
+
+impl fmt::Display for Scheme {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match *self {
+            Self::Float => f.write_str("float32"),
+            Self::Fp16 => f.write_str("fp16"),
+            Self::WeightOnly(_) => f.write_str("weight-only"),
+            Self::Dynamic(_) => f.write_str("dynamic"),
+            Self::Integer(int, _) => f.write_str(int.dtype().name()),
+        }?;
+        match self.weights() {
+            Some(WeightFormat { bits: 4, .. }) => f.write_str(" with int4 weights"),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Why a node's scheme is not the mode's.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Reason {
+    Rule,
+    NoKernel,
+    FewWeights,
+    BeyondFloat16,
+    TrainedWide,
+    NoRange,
+    Infinite,
+    DivisorNearZero,
+    FeedsFloat,
+    BetweenFloats,
+    Cancellation,
+    UnevenParts,
+    LongSoftmax,
+    RowScales,
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Rule => "a rule of the recipe says so",
+            Self::NoKernel => "the target has no kernel for this mode",
+            Self::FewWeights => "its weights are too few to be worth the error",
+            Self::BeyondFloat16 => "its weights lie outside the range of float16",
+            Self::TrainedWide => "it was trained with more than 8 bits",
+            Self::NoRange => "a range is missing: it was not trained, and no calibration sample got there",
+            Self::Infinite => "infinite values pass through it",
+            Self::DivisorNearZero => "its divisor crosses zero, where the integer kernel fails",
+            Self::FeedsFloat => "it prepares the exact operands of a float operator",
+            Self::BetweenFloats => "it only moves data between float operators",
+            Self::Cancellation => "large values cancel there, and rounding them would drown the result",
+            Self::UnevenParts => "one scale would erase the smaller parts of a concatenation",
+            Self::LongSoftmax => "the target's 8-bit kernel aborts on flat rows of over 512 elements",
+            Self::RowScales => "a table keeps a scale for each row only if the result is float",
+        })
+    }
+}

@@ -1,0 +1,176 @@
+//! A recipe as a TOML file.
+
+use super::{Effort, IoType, Mode, Recipe, Rule};
+use crate::Range;
+use serde::{Deserialize, Serialize};
+use std::fmt::Display;
+use std::str::FromStr;
+use toml::Spanned;
+
+const VERSION: u32 = 1;
+
+/// What is wrong with a recipe file, and where.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("line {line}: {message}")]
+pub struct RecipeError {
+    line: usize,
+    message: String,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+struct File {
+    version: Option<u32>,
+    quantize: Option<Mode>,
+    effort: Option<Effort>,
+    io_type: Option<IoType>,
+    input_type: Option<IoType>,
+    output_type: Option<IoType>,
+    integer_only: Option<bool>,
+    target: Option<Spanned<String>>,
+    runtime_version: Option<Spanned<String>>,
+    default_range: Option<Spanned<Range>>,
+    min_sqnr: Option<f64>,
+    max_size: Option<u64>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    rule: Vec<Spanned<Rule>>,
+}
+
+/// Read first, because a newer file's unknown keys would hide the real cause.
+#[derive(Deserialize)]
+struct Header {
+    version: Option<Spanned<u32>>,
+}
+
+struct Source<'a> {
+    text: &'a str,
+    line_ends: Vec<usize>,
+}
+
+impl<'a> Source<'a> {
+    fn new(text: &'a str) -> Self {
+        let text = text.trim_start_matches('\u{feff}');
+        Self { text, line_ends: text.match_indices('\n').map(|(at, _)| at).collect() }
+    }
+
+    fn line(&self, offset: usize) -> usize {
+        self.line_ends.partition_point(|&end| end < offset) + 1
+    }
+
+    fn error<T>(&self, at: &Spanned<T>, message: impl Display) -> RecipeError {
+        RecipeError { line: self.line(at.span().start), message: message.to_string() }
+    }
+
+    fn read<T: Deserialize<'a>>(&self) -> Result<T, RecipeError> {
+        toml::from_str(self.text).map_err(|error| RecipeError {
+            line: self.line(error.span().map_or(0, |span| span.start)),
+            message: error.message().replace("unknown field", "unknown key").replace("variant", "choice"),
+        })
+    }
+
+    fn word<T: FromStr<Err: Display>>(&self, word: Option<Spanned<String>>) -> Result<Option<T>, RecipeError> {
+        word.map(|word| word.get_ref().parse().map_err(|error| self.error(&word, error))).transpose()
+    }
+
+    fn rule(&self, rule: Spanned<Rule>) -> Result<Rule, RecipeError> {
+        match rule.get_ref().fault() {
+            Some(fault) => Err(self.error(&rule, fault)),
+            None => Ok(Rule { line: Some(self.line(rule.span().start)), ..rule.into_inner() }),
+        }
+    }
+}
+
+impl Recipe {
+    /// Reads a recipe from TOML.
+    pub fn parse(text: &str) -> Result<Self, RecipeError> {
+        let source = Source::new(text);
+        if let Some(version) = source.read::<Header>()?.version.filter(|v| *v.get_ref() != VERSION) {
+            let message =
+                format!("the recipe has version {}, but this tflc reads version {VERSION}", version.get_ref());
+            return Err(source.error(&version, message));
+        }
+        let file: File = source.read()?;
+        if let Some(range) = file.default_range.as_ref().filter(|range| !range.get_ref().is_bounded()) {
+            return Err(source.error(range, "`default-range` must be two finite numbers, the smaller first"));
+        }
+        Ok(Self {
+            mode: file.quantize,
+            effort: file.effort.unwrap_or_default(),
+            input_type: file.input_type.or(file.io_type).unwrap_or_default(),
+            output_type: file.output_type.or(file.io_type).unwrap_or_default(),
+            integer_only: file.integer_only.unwrap_or_default(),
+            target: source.word(file.target)?.unwrap_or_default(),
+            runtime_version: source.word(file.runtime_version)?,
+            default_range: file.default_range.map(Spanned::into_inner),
+            min_sqnr: file.min_sqnr,
+            max_size: file.max_size,
+            rules: file.rule.into_iter().map(|rule| source.rule(rule)).collect::<Result<_, _>>()?,
+        })
+    }
+
+    /// The recipe as TOML that [`parse`](Self::parse) reads back. Defaults are left out.
+    pub fn to_toml(&self) -> String {
+        fn unplaced<T>(value: T) -> Spanned<T> {
+            Spanned::new(0..0, value)
+        }
+        fn unless_default<T: Default + PartialEq>(value: T) -> Option<T> {
+            (value != T::default()).then_some(value)
+        }
+        let file = File {
+            version: Some(VERSION),
+            quantize: self.mode,
+            effort: unless_default(self.effort),
+            io_type: None,
+            input_type: unless_default(self.input_type),
+            output_type: unless_default(self.output_type),
+            integer_only: unless_default(self.integer_only),
+            target: unless_default(self.target).map(|target| unplaced(target.to_string())),
+            runtime_version: self.runtime_version.map(|version| unplaced(version.to_string())),
+            default_range: self.default_range.map(unplaced),
+            min_sqnr: self.min_sqnr,
+            max_size: self.max_size,
+            rule: self.rules.iter().cloned().map(unplaced).collect(),
+        };
+        toml::to_string(&file).expect("a recipe holds only tables, strings and numbers")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TEXT: &str = "version = 1\nquantize = \"int8\"\nio-type = \"int8\"\noutput-type = \"float32\"\n\
+                        target = \"micro\"\n\n[[rule]]\nname = \"head/*\"\nrange = [0, 6.5]\n";
+
+    #[test]
+    fn a_byte_order_mark_and_crlf_change_nothing() {
+        let recipe = Recipe::parse(TEXT).unwrap();
+        assert_eq!((recipe.input_type, recipe.output_type), (IoType::Int8, IoType::Float32));
+        assert_eq!((recipe.rules[0].line, recipe.rules[0].range), (Some(7), Some(Range::new(0.0, 6.5))));
+        assert_eq!(Recipe::parse(&format!("\u{feff}{}", TEXT.replace('\n', "\r\n"))), Ok(recipe));
+    }
+
+    #[test]
+    fn a_written_recipe_reads_back() {
+        let recipe = Recipe::parse(TEXT).unwrap();
+        let mut again = Recipe::parse(&recipe.to_toml()).unwrap();
+        again.rules[0].line = recipe.rules[0].line;
+        assert_eq!(again, recipe);
+    }
+
+    #[test]
+    fn faults_are_reported_with_their_line() {
+        for (text, expected) in [
+            ("effort = \"low\"\nquantise = \"int8\"", "line 2: unknown key `quantise`"),
+            ("[[rule]]\nop = \"ADD\"\nbits = 4", "line 3: unknown key `bits`"),
+            ("quantize = \"int7\"", "line 1: unknown choice `int7`"),
+            ("\n[[rule]]\nop = \"ADD\"", "line 2: the rule sets nothing"),
+            ("[[rule]]\nrange = [nan, 1]", "line 1: `range` must be"),
+            ("new-key = 1\nversion = 2", "line 2: the recipe has version 2"),
+            ("\n\ntarget = \"gpu\"", "line 3: "),
+        ] {
+            let message = Recipe::parse(text).unwrap_err().to_string();
+            assert!(message.starts_with(expected), "{message}");
+        }
+    }
+}

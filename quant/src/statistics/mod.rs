@@ -1,0 +1,70 @@
+//! What the activations of a model held on some samples.
+
+mod file;
+mod gather;
+mod histogram;
+mod observed;
+
+pub(crate) use file::fingerprint;
+pub use histogram::Histogram;
+pub use observed::Observed;
+
+use crate::{QuantError, Result};
+use tflc_ir::{GraphId, ValueId};
+
+/// Statistics merge exactly: any split of the samples, in any order, gives the same ones.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Statistics {
+    /// The [`fingerprint`] of the model, for statistics that outlive one conversion.
+    pub(crate) model: Option<String>,
+    samples: u64,
+    /// For each graph, the values that a sample reached, in the order of their ids.
+    graphs: Vec<Vec<(ValueId, Observed)>>,
+}
+
+impl Statistics {
+    /// How many samples were seen.
+    pub fn samples(&self) -> u64 {
+        self.samples
+    }
+
+    /// What a value held, unless no sample reached it.
+    pub fn get(&self, graph: GraphId, value: ValueId) -> Option<&Observed> {
+        Observations::of(Some(self), graph).get(value)
+    }
+
+    /// Adds the statistics of other samples of the same model.
+    pub fn merge(&mut self, other: &Self) -> Result<()> {
+        if self.model != other.model || self.graphs.len() != other.graphs.len() {
+            return Err(QuantError::OtherModel);
+        }
+        self.samples = self.samples.saturating_add(other.samples);
+        for (own, others) in self.graphs.iter_mut().zip(&other.graphs) {
+            own.extend_from_slice(others);
+            // The stable sort merges two sorted runs in linear time.
+            own.sort_by_key(|(value, _)| *value);
+            own.dedup_by(|later, earlier| {
+                let same = later.0 == earlier.0;
+                if same {
+                    earlier.1.merge(&later.1);
+                }
+                same
+            });
+        }
+        Ok(())
+    }
+}
+
+/// The statistics of one graph, which may be none.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Observations<'a>(&'a [(ValueId, Observed)]);
+
+impl<'a> Observations<'a> {
+    pub(crate) fn of(statistics: Option<&'a Statistics>, graph: GraphId) -> Self {
+        Self(statistics.and_then(|statistics| statistics.graphs.get(graph.index())).map_or(&[], Vec::as_slice))
+    }
+
+    pub(crate) fn get(self, value: ValueId) -> Option<&'a Observed> {
+        self.0.binary_search_by_key(&value, |(value, _)| *value).ok().map(|at| &self.0[at].1)
+    }
+}
