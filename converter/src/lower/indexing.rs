@@ -1,0 +1,128 @@
+//! Reading and writing elements by position.
+
+use tflc_ir::op::{Binary, Reduce};
+use tflc_ir::{DType, Op, ensure};
+
+use super::functions::of_two;
+use super::reductions::segments;
+use super::{Cx, Lowering, Val, many, one};
+use crate::builder::Result;
+
+pub(super) const TABLE: &[Lowering] = &[
+    one("GatherV2 Gather ResourceGather", "GATHER. The axis must be constant.", gather),
+    one("GatherNd ResourceGatherNd", "GATHER_ND", |cx| of_two(cx, |x, indices| x.binary(Op::GatherNd, indices))),
+    one("ScatterNd", "SCATTER_ND", |cx| Ok(scatter(cx.input(0), cx.input(1), cx.input(2).index()))),
+    one("TensorScatterAdd", "SCATTER_ND and ADD", |cx| scatter_onto(cx, Binary::Add)),
+    one("TensorScatterSub", "SCATTER_ND and SUB", |cx| scatter_onto(cx, Binary::Sub)),
+    one("TensorScatterUpdate", "CONCATENATION and GATHER. Of several writes to a cell the last wins.", |cx| {
+        by_rows(cx, overwritten)
+    }),
+    one("TensorScatterMax", "UNSORTED_SEGMENT_MAX and MAXIMUM", |cx| {
+        by_rows(cx, |rows, targets, updates| rows.max(segments(Reduce::Max, updates, targets, rows.size(0))))
+    }),
+    one("TensorScatterMin", "UNSORTED_SEGMENT_MIN and MINIMUM", |cx| {
+        by_rows(cx, |rows, targets, updates| rows.min(segments(Reduce::Min, updates, targets, rows.size(0))))
+    }),
+    one("XlaDynamicUpdateSlice", "DYNAMIC_UPDATE_SLICE", |cx| {
+        Ok(cx.op(Op::DynamicUpdateSlice, &[cx.input(0), cx.input(1), cx.input(2).index()]))
+    }),
+    one("SparseToDense", "SPARSE_TO_DENSE", sparse_to_dense),
+    one("InvertPermutation", "SCATTER_ND", |cx| {
+        let order = cx.input(0);
+        Ok(scatter(order.expand(1), order.size(0).iota(), order.shape_vector()).cast(order.dtype()))
+    }),
+    many("DynamicPartition", "WHERE and GATHER_ND for each part", partition),
+    one("DynamicStitch ParallelDynamicStitch", "As TensorScatterUpdate", stitch),
+];
+
+fn gather(cx: Cx) -> Result<Val> {
+    let [x, indices] = cx.inputs();
+    let mut batch_dims = cx.attr("batch_dims", 0);
+    if batch_dims < 0 {
+        batch_dims = indices.axis(batch_dims.into())? as i32;
+    }
+    let axis = match cx.optional_input(2).map(|axis| axis.index().int("axis")).transpose()? {
+        Some(axis) if axis < 0 && x.shape().rank().is_some() => x.axis(axis)? as i32,
+        Some(axis) => axis as i32,
+        None => batch_dims,
+    };
+    let indices = if indices.dtype() == DType::I64 { indices } else { indices.index() };
+    Ok(x.binary(Op::Gather { axis, batch_dims }, indices))
+}
+
+/// A vector of indices addresses the first axis.
+fn as_coordinates(indices: Val) -> Val {
+    if matches!(indices.shape().rank(), Some(0 | 1)) { indices.reshape(&[-1, 1]) } else { indices }.index()
+}
+
+fn scatter<'a>(indices: Val<'a>, updates: Val<'a>, shape: Val<'a>) -> Val<'a> {
+    updates.cx.op(Op::ScatterNd, &[as_coordinates(indices), updates, shape])
+}
+
+fn scatter_onto(cx: Cx, kind: Binary) -> Result<Val> {
+    let [x, indices, updates] = cx.inputs();
+    Ok(x.binary(kind, scatter(indices, updates, x.shape_vector())))
+}
+
+/// The row-major position of each of the coordinates within a box of these sizes, as a vector.
+fn linear<'a>(coordinates: Val<'a>, sizes: &[Val<'a>]) -> Val<'a> {
+    let cx = coordinates.cx;
+    if sizes.len() == 1 {
+        return coordinates.flatten();
+    }
+    let steps: Vec<_> = (1..=sizes.len()).map(|axis| cx.product(&sizes[axis..])).collect();
+    (coordinates.reshape(&[-1, sizes.len() as i32]) * cx.vector(&steps)).reduce(Reduce::Sum, &[1])
+}
+
+/// Restates a scatter into a tensor as `write(rows, targets, updates)` on matrices, with one target row per update.
+fn by_rows(cx: Cx, write: for<'a> fn(Val<'a>, Val<'a>, Val<'a>) -> Val<'a>) -> Result<Val> {
+    let [x, indices, updates] = cx.inputs();
+    let (coordinates, sizes) = (as_coordinates(indices), x.sizes()?);
+    let depth = match coordinates.shape().size(-1) {
+        Some(depth) => depth,
+        None => (coordinates.rank()? + sizes.len()).saturating_sub(updates.rank()? + 1),
+    };
+    ensure!((1..=sizes.len()).contains(&depth), "indices of length {depth} do not fit shape {}", x.shape());
+    let (addressed, width) = (&sizes[..depth], cx.product(&sizes[depth..]));
+    let (rows, targets) = (x.reshape_to(&[cx.product(addressed), width]), linear(coordinates, addressed));
+    Ok(write(rows, targets, updates.reshape_to(&[targets.size(0), width])).reshape_to(&sizes))
+}
+
+/// Finds the last writer of each row and gathers from it, which moves any element type and does no arithmetic on it.
+fn overwritten<'a>(rows: Val<'a>, targets: Val<'a>, updates: Val<'a>) -> Val<'a> {
+    let count = rows.size(0);
+    let writers = segments(Reduce::Max, targets.size(0).iota() + count, targets, count).max(count.iota());
+    rows.cx.concat(&[rows, updates], 0).gather(writers, 0)
+}
+
+/// The kernel takes four axes at most, so more are flattened.
+fn sparse_to_dense(cx: Cx) -> Result<Val> {
+    let [indices, shape, values, default] = cx.inputs();
+    let (coordinates, shape) = (as_coordinates(indices), shape.index());
+    let rank = shape.length("output shape")?;
+    if rank <= 4 {
+        return Ok(cx.op(Op::SparseToDense, &[coordinates, shape, values, default]));
+    }
+    let sizes = shape.unstack(0, rank)?;
+    let flat = cx.op(Op::SparseToDense, &[linear(coordinates, &sizes), cx.product(&sizes).expand(0), values, default]);
+    Ok(flat.binary(Op::Reshape, shape))
+}
+
+fn partition(cx: Cx) -> Result<Vec<Val>> {
+    let ([x, parts], count) = (cx.inputs(), cx.required::<usize>("num_partitions")?);
+    ensure!(count <= tflc_ir::limits::MAX_UNROLLED_STEPS, "{count} partitions are too many");
+    Ok((0..count).map(|part| x.binary(Op::GatherNd, parts.equal(part).unary(Op::Where))).collect())
+}
+
+fn stitch(cx: Cx) -> Result<Val> {
+    let inputs = cx.all_inputs();
+    ensure!(!inputs.is_empty() && inputs.len().is_multiple_of(2), "it needs as many indices as values");
+    let (indices, values) = inputs.split_at(inputs.len() / 2);
+    let row: Vec<_> = values[0].sizes()?.into_iter().skip(indices[0].rank()?).collect();
+    let shape = |rows| [&[rows], &row[..]].concat();
+    let targets = cx.concat(&Vec::from_iter(indices.iter().map(|part| part.flatten())), 0);
+    let updates: Vec<_> = values.iter().zip(indices).map(|(part, at)| part.reshape_to(&shape(at.count()))).collect();
+    let count = targets.reduce(Reduce::Max, &[0]).max(-1) + 1;
+    let zeros = cx.vector(&shape(count)).binary(Op::Fill, values[0].scalar(0.0));
+    Ok(overwritten(zeros, targets, cx.concat(&updates, 0)))
+}
