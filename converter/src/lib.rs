@@ -3,6 +3,14 @@
 //! This crate is internal to tflc. The stable API is the `tflc` crate.
 
 mod builder;
+mod error;
 mod fuse;
+pub mod import;
+mod lower;
+mod pipeline;
 mod refusal;
 mod rewrite;
+
+pub use error::Error;
+pub use fuse::{Declined, explain as explain_fusions};
+pub use pipeline::{Phase, Pipeline};

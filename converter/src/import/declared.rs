@@ -1,0 +1,99 @@
+//! What a graph itself says of its inputs: which nodes they are, and their types.
+
+use std::collections::{BTreeSet, HashSet};
+
+use tflc_ir::{DType, Shape};
+use tflc_schema::tensorflow::attr_value::Value;
+use tflc_schema::tensorflow::{DataType, GraphDef, NodeDef};
+
+use super::entry::Feed;
+use super::graph::{Body, Edge};
+use super::proto;
+
+/// Whether an input pipeline hands over its data here.
+fn is_pipeline(op: &str) -> bool {
+    op.starts_with("IteratorGetNext") || op.starts_with("QueueDequeue")
+}
+
+/// Whether `node` has to be fed. A default that comes from an input pipeline is of no use outside TensorFlow.
+pub(super) fn is_source(body: &Body, node: usize) -> bool {
+    let from_pipeline = |default| is_pipeline(body.op(body.source(default, |_| false).node));
+    match body.op(node) {
+        "Placeholder" | "PlaceholderV2" => true,
+        "PlaceholderWithDefault" => body.operands(node).any(from_pipeline),
+        op => is_pipeline(op),
+    }
+}
+
+/// The sources that `outputs` depend on once the graph is cut, in the order of the file.
+pub(super) fn sources(body: &Body, outputs: &[Edge], cuts: &HashSet<Edge>) -> Vec<Feed> {
+    let (mut found, mut seen) = (BTreeSet::new(), vec![false; body.nodes.len()]);
+    let mut stack = outputs.to_vec();
+    while let Some(edge) = stack.pop() {
+        if cuts.contains(&edge) {
+        } else if is_source(body, edge.node) {
+            found.insert(edge);
+        } else if !std::mem::replace(&mut seen[edge.node], true) {
+            stack.extend(
+                body.inputs(edge.node).iter().map(|input| input.edge().unwrap_or(Edge::first_of(input.node()))),
+            );
+        }
+    }
+    let feed =
+        |edge| Feed { name: body.edge_name(edge), edge, shape: None, declared: Shape::UNRANKED, required: false };
+    found.into_iter().map(feed).collect()
+}
+
+/// The TensorFlow type of an output, as far as the node's attributes tell.
+pub(super) fn type_code(node: &NodeDef, output: usize) -> Option<i32> {
+    const ATTRIBUTES: [&str; 10] = [
+        "dtype",
+        "output_types",
+        "component_types",
+        "Tout",
+        "DstT",
+        "out_type",
+        "output_type",
+        "element_dtype",
+        "Tparams",
+        "T",
+    ];
+    let fixed = match (node.op.as_str(), output) {
+        ("DecodeWav", 0) => DataType::DtFloat,
+        ("DecodeWav", _) => DataType::DtInt32,
+        ("DecodeJpeg" | "DecodeGif" | "DecodeBmp" | "DecodeAndCropJpeg", _) => DataType::DtUint8,
+        ("ResizeBilinear" | "ResizeBicubic" | "ResizeArea" | "CropAndResize", _) => DataType::DtFloat,
+        ("Equal" | "NotEqual" | "Less" | "LessEqual" | "Greater" | "GreaterEqual" | "IsNan" | "IsFinite", _) => {
+            DataType::DtBool
+        }
+        ("LogicalAnd" | "LogicalOr" | "LogicalNot" | "All" | "Any", _) => DataType::DtBool,
+        ("Where" | "StringToHashBucketFast", _) => DataType::DtInt64,
+        _ => DataType::DtInvalid,
+    };
+    let listed = |name: &&str| match proto::attribute(&node.attr, name)? {
+        Value::Type(code) => Some(*code),
+        Value::List(list) => list.r#type.get(output).copied(),
+        _ => None,
+    };
+    let default = match node.op.as_str() {
+        "DecodePng" | "DecodeImage" => Some(DataType::DtUint8 as i32),
+        _ => None,
+    };
+    if fixed == DataType::DtInvalid { ATTRIBUTES.iter().find_map(listed).or(default) } else { Some(fixed as i32) }
+}
+
+pub(super) fn dtype(node: &NodeDef, output: usize) -> Option<Result<DType, String>> {
+    type_code(node, output).map(proto::dtype)
+}
+
+pub(super) fn shape(graph: &GraphDef, edge: Edge) -> Shape {
+    // Before this version, an unknown shape was written as a scalar's. Freezing drops the version, though.
+    const HAS_SCALARS: i32 = 22;
+    let (node, version) = (&graph.node[edge.node], graph.versions.as_ref().map_or(0, |versions| versions.producer));
+    let own = if node.op.starts_with("Placeholder") { "shape" } else { "output_shapes" };
+    let mut shapes = [own, "_output_shapes"].map(|name| proto::output_shape(node, name, edge.output));
+    if node.op == "Placeholder" && shapes[0] == Shape::SCALAR && (1..HAS_SCALARS).contains(&version) {
+        shapes[0] = Shape::UNRANKED;
+    }
+    shapes[0].unify(&shapes[1]).unwrap_or(shapes[0].clone())
+}

@@ -1,0 +1,49 @@
+//! Collects the nodes that fail. Only those that an output or an effect depends on are reported.
+
+use std::collections::HashSet;
+
+use crate::import::Blocker;
+
+/// A set of failures.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Poison(usize);
+
+#[derive(Default)]
+pub(super) struct Blockers {
+    /// For each poison, the failure that it adds and the earlier ones that it includes.
+    sets: Vec<(Option<Blocker>, Vec<Poison>)>,
+    /// The poisons that have reached an output or an effect.
+    pub raised: Vec<Poison>,
+}
+
+impl Blockers {
+    pub fn add(&mut self, blocker: Blocker) -> Poison {
+        self.sets.push((Some(blocker), Vec::new()));
+        Poison(self.sets.len() - 1)
+    }
+
+    pub fn join(&mut self, poisons: impl IntoIterator<Item = Poison>) -> Option<Poison> {
+        let mut poisons: Vec<_> = poisons.into_iter().collect();
+        poisons.dedup();
+        if poisons.len() < 2 {
+            return poisons.pop();
+        }
+        self.sets.push((None, poisons));
+        Some(Poison(self.sets.len() - 1))
+    }
+
+    /// The raised failures in the order of the walk, each once.
+    pub fn report(&self) -> Vec<Blocker> {
+        let mut raised = vec![false; self.sets.len()];
+        self.raised.iter().for_each(|poison| raised[poison.0] = true);
+        for (index, (_, included)) in self.sets.iter().enumerate().rev() {
+            if raised[index] {
+                included.iter().for_each(|poison| raised[poison.0] = true);
+            }
+        }
+        let blockers =
+            self.sets.iter().zip(raised).filter_map(|((blocker, _), raised)| blocker.as_ref().filter(|_| raised));
+        let mut seen = HashSet::new();
+        blockers.filter(|blocker| seen.insert(*blocker)).cloned().collect()
+    }
+}
