@@ -27,11 +27,22 @@ pub struct Console {
     bar: OnceLock<ProgressBar>,
 }
 
+/// Raised when a field of any command's JSON goes or changes its meaning. New fields leave it as it is.
+const JSON_VERSION: u32 = 1;
+
+#[derive(Serialize)]
+struct Document<T> {
+    version: u32,
+    #[serde(flatten)]
+    report: T,
+}
+
 impl Console {
     /// Prints what the command was run for, as text or as JSON.
     pub fn report(&self, report: &(impl Serialize + Display)) -> Result<()> {
         if self.json {
-            let json = serde_json::to_string_pretty(report).map_err(|cause| stdout_error(cause.into()))?;
+            let document = Document { version: JSON_VERSION, report };
+            let json = serde_json::to_string_pretty(&document).map_err(|cause| stdout_error(cause.into()))?;
             self.write_line(&json)
         } else {
             self.print(report)

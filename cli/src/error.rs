@@ -4,6 +4,9 @@ use std::fmt::Display;
 use std::io;
 use std::path::Path;
 
+use tflc_converter::import::ImportError;
+use tflc_quant::QuantError;
+
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -69,5 +72,39 @@ impl Error {
     /// Adds the way out.
     pub(crate) fn help(self, advice: impl Display) -> Self {
         Self::new(self.kind, format_args!("{}\nhelp: {advice}", self.message))
+    }
+}
+
+impl From<tflc_runtime::Error> for Error {
+    fn from(error: tflc_runtime::Error) -> Self {
+        match error {
+            tflc_runtime::Error::Sample(cause) => cause.downcast().map_or_else(Self::data, |ours| *ours),
+            error => Self::model(error),
+        }
+    }
+}
+
+impl From<QuantError> for Error {
+    fn from(error: QuantError) -> Self {
+        use QuantError::*;
+        let kind = match error {
+            Runtime(cause) => return cause.into(),
+            Cancelled => ErrorKind::Cancelled,
+            NoSamples | BadStatistics(_) | OtherModel => ErrorKind::Data,
+            NeedsCalibration(_) | IoNeedsIntegers(_) | UnmatchedRules(_) | InvalidRule(_) => ErrorKind::Usage,
+            _ => ErrorKind::Model,
+        };
+        Self::new(kind, error)
+    }
+}
+
+impl From<tflc_converter::Error> for Error {
+    fn from(error: tflc_converter::Error) -> Self {
+        match error {
+            tflc_converter::Error::Quantize(cause) => cause.into(),
+            tflc_converter::Error::Import(ImportError::Io { .. }) => Self::new(ErrorKind::Io, error),
+            tflc_converter::Error::Options(_) => Self::usage(error),
+            _ => Self::model(error),
+        }
     }
 }

@@ -17,3 +17,11 @@ pub trait Monitor: Sync {
 }
 
 impl Monitor for () {}
+
+/// Reports a step, and fails if the monitor asks to stop.
+pub fn advance(monitor: &dyn Monitor, stage: &str, done: usize, total: usize) -> crate::Result<()> {
+    match monitor.progress(stage, done, total) {
+        ControlFlow::Continue(()) => Ok(()),
+        ControlFlow::Break(()) => Err(crate::Error::new(crate::ErrorKind::Cancelled, "cancelled")),
+    }
+}

@@ -20,7 +20,7 @@ fn replace<T>(path: &Path, write: impl FnOnce(&mut BufWriter<&File>) -> io::Resu
     };
     let existing = fs::metadata(path).ok();
     // Devices and pipes such as /dev/null are written to; a rename would replace them.
-    if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
+    if is_stdout(path) || existing.as_ref().is_some_and(|existing| !existing.is_file()) {
         return fill(&File::options().write(true).open(path)?);
     }
     // A symbolic link keeps pointing at the new file.
@@ -35,6 +35,11 @@ fn replace<T>(path: &Path, write: impl FnOnce(&mut BufWriter<&File>) -> io::Resu
     }
     draft.persist(target)?;
     Ok(result)
+}
+
+/// Whether this is a name such as `/dev/stdout`, so that a summary would end up inside the file.
+pub fn is_stdout(path: &Path) -> bool {
+    ["/dev/stdout", "/dev/fd/1"].map(Path::new).contains(&path)
 }
 
 fn folder_of(path: &Path) -> &Path {

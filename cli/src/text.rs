@@ -6,26 +6,15 @@ use std::path::Path;
 
 use crate::{Error, Result};
 
-/// Reads a text file as editors save them: UTF-8 or UTF-16, with or without a byte-order mark.
+/// Reads a text file: UTF-8, or what its byte-order mark says.
 pub fn read_file(path: &Path) -> Result<String> {
     let bytes = std::fs::read(path).map_err(|cause| Error::reading(path, cause))?;
-    decode(&bytes).ok_or_else(|| {
-        Error::usage("this is not text in UTF-8 or UTF-16").about(path.display()).help("save it as UTF-8")
-    })
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }
 
-fn decode(bytes: &[u8]) -> Option<String> {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let (pairs, rest) = bytes.as_chunks();
-        let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
-        String::from_utf16(&units).ok().filter(|_| rest.is_empty())
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [_, 0, ..] => utf16(u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, _, ..] => utf16(u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes.to_vec()).ok()?,
-    };
-    Some(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+/// Reads `50000`, `100kB` or `2MiB` as bytes.
+pub fn parse_size(text: &str) -> Result<u64> {
+    parse_size::parse_size(text).map_err(|_| Error::usage("write a size as 50000, 100kB or 2MiB"))
 }
 
 /// A name from a user's file, made safe for one line of a terminal.
@@ -72,6 +61,12 @@ pub fn shape(dims: impl IntoIterator<Item = impl Display>) -> String {
     if dims.is_empty() { "scalar".into() } else { dims.join("x") }
 }
 
+/// `1x?x?x3`, or `any shape` when even the rank is open.
+pub fn open_shape(dims: Option<&[Option<usize>]>) -> String {
+    let size = |dim: &Option<usize>| dim.map_or("?".into(), |size| size.to_string());
+    dims.map_or("any shape".into(), |dims| shape(dims.iter().map(size)))
+}
+
 /// The first few names in backticks, for a message.
 pub fn names<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     const SHOWN: usize = 8;
@@ -87,22 +82,6 @@ pub fn names<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn every_encoding_gives_the_same_text() {
-        let utf16 = |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect();
-        let files: [Vec<u8>; 5] = [
-            "\u{feff}é = 1\r\n".into(),
-            utf16("\u{feff}é = 1\r\n", u16::to_le_bytes),
-            utf16("\u{feff}é = 1\n", u16::to_be_bytes),
-            utf16("é = 1\n", u16::to_le_bytes),
-            utf16("é = 1\r", u16::to_be_bytes),
-        ];
-        for file in files {
-            assert_eq!(decode(&file).as_deref(), Some("é = 1\n"));
-        }
-        assert_eq!(decode(b"\xe9 = 1"), None);
-    }
 
     #[test]
     fn names_cannot_steer_the_terminal() {

@@ -1,5 +1,9 @@
 //! The command line: one module for each command.
 
+mod calibrate;
+mod convert;
+mod run;
+
 use std::ffi::OsString;
 
 use clap::{CommandFactory, Parser};
@@ -32,9 +36,14 @@ struct CommandLine {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    Convert(convert::Args),
+    Run(run::Args),
+    Calibrate(calibrate::Args),
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  tflc completions bash > ~/.local/share/bash-completion/completions/tflc")]
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        shell: clap_complete::Shell,
+    },
 }
 
 /// How a command ended that could do its job. The value is the exit status.
@@ -81,6 +90,9 @@ const MAIN_STACK_BYTES: usize = 8 << 20;
 impl Command {
     fn run(self, console: &Console) -> Result<Outcome> {
         match self {
+            Self::Convert(args) => convert::run(args, console),
+            Self::Run(args) => run::run(args, console),
+            Self::Calibrate(args) => calibrate::run(args, console),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut CommandLine::command(), "tflc", &mut script);

@@ -2,7 +2,7 @@
 
 use tflc_ir::{Graph, Type};
 
-use super::layout::Layout;
+use super::layout::{Grouping, Layout};
 use super::stored::{Listing, StoredArray};
 use crate::{Error, Result, text};
 
@@ -26,9 +26,7 @@ impl Input {
 
     /// `` `image` (1x?x?x3) ``.
     pub fn describe(&self) -> String {
-        let size = |dim: Option<usize>| dim.map_or("?".into(), |size| size.to_string());
-        let shape = self.dims().map_or("any shape".into(), |dims| text::shape(dims.into_iter().map(size)));
-        format!("{} ({shape})", text::names([&*self.name]))
+        format!("{} ({})", text::names([&*self.name]), text::open_shape(self.dims().as_deref()))
     }
 }
 
@@ -40,12 +38,13 @@ pub struct Feed {
 }
 
 /// One feed for each input, all with the same number of samples.
-pub fn feeds(listing: &Listing, inputs: &[Input]) -> Result<Vec<Feed>> {
+pub fn feeds(listing: &Listing, inputs: &[Input], grouping: Grouping) -> Result<Vec<Feed>> {
     let feed = |(position, input): (usize, &Input)| {
         let array = find(listing, inputs, position)?;
         let shape = &array.header.shape;
-        let wanted = input.dims().unwrap_or_else(|| vec![None; shape.len().saturating_sub(1)]);
-        let layout = Layout::of(shape, &wanted).ok_or_else(|| wrong_shape(shape, input, &wanted))?;
+        let rank = shape.len().saturating_sub(matches!(grouping, Grouping::Rows).into());
+        let wanted = input.dims().unwrap_or_else(|| vec![None; rank]);
+        let layout = Layout::of(shape, &wanted, grouping).ok_or_else(|| wrong_shape(shape, input, &wanted))?;
         super::elements::check_size(array.header.element, &layout.shape)?;
         Ok(Feed { array, layout })
     };
@@ -89,7 +88,7 @@ fn wrong_shape(shape: &[usize], input: &Input, wanted: &[Option<usize>]) -> Erro
         [ref before @ .., channels, height, width] => [before, &[height, width, channels]].concat(),
         _ => shape.to_vec(),
     };
-    Error::data(cause).help(match Layout::of(&channels_last, wanted) {
+    Error::data(cause).help(match Layout::of(&channels_last, wanted, Grouping::Rows) {
         Some(_) => "the channels seem to come first; move them with np.moveaxis(array, -3, -1)",
         None => "samples lie along axis 0, each in the input's shape, with or without its batch axis",
     })

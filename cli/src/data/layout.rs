@@ -11,9 +11,16 @@ pub struct Layout {
     pub shape: Vec<usize>,
 }
 
+/// How to read an array that could be either one sample or several.
+#[derive(Debug, Clone, Copy)]
+pub enum Grouping {
+    /// Samples lie along axis 0, with or without the model's batch axis.
+    Rows,
+    Whole,
+}
+
 impl Layout {
-    /// Samples lie along axis 0, with or without the model's batch axis. Failing that, the array is one sample.
-    pub fn of(array: &[usize], wanted: &Wanted) -> Option<Self> {
+    pub fn of(array: &[usize], wanted: &Wanted, grouping: Grouping) -> Option<Self> {
         let whole = || Some(Self { count: 1, shape: fit(array, wanted)? });
         let Some((&rows, row)) = array.split_first() else { return whole() };
         let one_per_row = || Some(Self { count: rows, shape: fit(row, wanted)? });
@@ -21,7 +28,10 @@ impl Layout {
             let batch = (*wanted.first()?).filter(|&batch| batch > 1 && batch <= rows)?;
             Some(Self { count: rows / batch, shape: fit(&[&[batch], row].concat(), wanted)? })
         };
-        one_per_row().or_else(in_batches).or_else(whole)
+        match grouping {
+            Grouping::Rows => one_per_row().or_else(in_batches).or_else(whole),
+            Grouping::Whole => whole().or_else(one_per_row).or_else(in_batches),
+        }
     }
 
     pub fn elements(&self) -> usize {
@@ -48,7 +58,7 @@ mod tests {
 
     fn layout(array: &[usize], wanted: &[isize]) -> Option<(usize, Vec<usize>)> {
         let wanted: Vec<_> = wanted.iter().map(|&size| usize::try_from(size).ok()).collect();
-        Layout::of(array, &wanted).map(|layout| (layout.count, layout.shape))
+        Layout::of(array, &wanted, Grouping::Rows).map(|layout| (layout.count, layout.shape))
     }
 
     #[test]
@@ -76,6 +86,11 @@ mod tests {
     fn a_file_may_hold_one_sample() {
         assert_eq!(layout(&[8, 6, 3], &[1, 8, 6, 3]), Some((1, vec![1, 8, 6, 3])));
         assert_eq!(layout(&[], &[1]), Some((1, vec![1])));
+    }
+
+    #[test]
+    fn a_single_sample_keeps_its_open_length() {
+        assert_eq!(Layout::of(&[160], &[None], Grouping::Whole), Some(Layout { count: 1, shape: vec![160] }));
     }
 
     #[test]

@@ -15,6 +15,7 @@ use std::path::{Path, PathBuf};
 
 pub use array::Array;
 pub(crate) use array::write_npz;
+use layout::Grouping;
 pub(crate) use samples::DataSamples;
 use tflc_ir::{Graph, Tensor};
 
@@ -69,7 +70,7 @@ impl DataOptions {
 }
 
 /// Samples for calibrating or running a model. Files are read as their samples are needed.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone)]
 pub struct Data {
     path: Option<PathBuf>,
     parts: Vec<Part>,
@@ -82,7 +83,7 @@ pub struct Data {
 enum Part {
     Arrays(PathBuf),
     Image(PathBuf),
-    Memory(stored::Listing),
+    Memory(stored::Listing, Grouping),
 }
 
 impl Data {
@@ -91,7 +92,7 @@ impl Data {
     /// Samples lie along axis 0, with or without the model's own batch axis.
     pub fn open(path: impl AsRef<Path>, options: &DataOptions) -> Result<Self> {
         let path = path.as_ref();
-        let mut data = Self { path: Some(path.into()), options: options.clone(), ..Self::default() };
+        let mut data = Self { path: Some(path.into()), ..Self::new(options) };
         if !fs::metadata(path).map_err(|cause| Error::reading(path, cause))?.is_dir() {
             data.parts.push(Part::by_extension(path.into()).unwrap_or_else(|| Part::Arrays(path.into())));
             return Ok(data);
@@ -106,15 +107,24 @@ impl Data {
         Ok(data)
     }
 
-    /// Adds one sample, or several along axis 0, with the arrays named as the model's inputs are.
-    pub fn push_named(&mut self, arrays: impl IntoIterator<Item = (String, Array)>) {
-        self.parts
-            .push(Part::Memory(arrays.into_iter().map(|(name, array)| (Some(name), Ok(array.stored()))).collect()));
+    /// No samples yet.
+    pub fn new(options: &DataOptions) -> Self {
+        Self { path: None, parts: Vec::new(), skipped_files: 0, options: options.clone() }
     }
 
-    /// Adds one sample, or several along axis 0, with the arrays in the order of the model's inputs.
-    pub fn push(&mut self, arrays: impl IntoIterator<Item = Array>) {
-        self.parts.push(Part::Memory(arrays.into_iter().map(|array| (None, Ok(array.stored()))).collect()));
+    /// Adds samples that lie along axis 0, as in a file: one array for each input, by name or else in order.
+    pub fn push_samples(&mut self, arrays: impl IntoIterator<Item = (Option<String>, Array)>) {
+        self.push(arrays, Grouping::Rows);
+    }
+
+    /// Adds the inputs of one run of the model. A batch that the model cannot take at once is split.
+    pub fn push_sample(&mut self, arrays: impl IntoIterator<Item = (Option<String>, Array)>) {
+        self.push(arrays, Grouping::Whole);
+    }
+
+    fn push(&mut self, arrays: impl IntoIterator<Item = (Option<String>, Array)>, grouping: Grouping) {
+        let listing = arrays.into_iter().map(|(name, array)| (name, Ok(array.stored()))).collect();
+        self.parts.push(Part::Memory(listing, grouping));
     }
 
     /// The samples in the shapes and types of this graph's inputs. There is at least one.
@@ -135,7 +145,7 @@ impl Part {
     fn path(&self) -> Option<&Path> {
         match self {
             Self::Arrays(path) | Self::Image(path) => Some(path),
-            Self::Memory(_) => None,
+            Self::Memory(..) => None,
         }
     }
 }

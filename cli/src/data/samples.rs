@@ -8,7 +8,7 @@ use tflc_ir::{Graph, Tensor};
 use super::feed::{Feed, Input, feeds};
 use super::image::ImageLayout;
 use super::stored::{self, Listing, Reader};
-use super::{Data, Part, elements};
+use super::{Data, Grouping, Part, elements};
 use crate::{Error, Result, text};
 
 /// Fewer samples than this rarely show an activation's whole range.
@@ -47,11 +47,8 @@ impl<'a> DataSamples<'a> {
         let mut samples = Self { data, inputs, spans, len: 0, must_be_finite: false, open, warnings };
         let limit = data.options.max_samples.unwrap_or(usize::MAX);
         if let Some(listing) = samples.one_file_per_input()? {
-            samples.add(
-                None,
-                Source::Arrays(feeds(&listing, &samples.inputs).map_err(|e| samples.about_all(e))?),
-                limit,
-            );
+            let feeds = feeds(&listing, &samples.inputs, Grouping::Rows).map_err(|error| samples.about_all(error))?;
+            samples.add(None, Source::Arrays(feeds), limit);
         } else {
             for part in &data.parts {
                 if samples.len < limit {
@@ -80,8 +77,8 @@ impl<'a> DataSamples<'a> {
 
     fn source_of(&self, part: &Part) -> Result<Source> {
         let source = match part {
-            Part::Arrays(path) => feeds(&stored::list(path)?, &self.inputs).map(Source::Arrays),
-            Part::Memory(listing) => feeds(listing, &self.inputs).map(Source::Arrays),
+            Part::Arrays(path) => feeds(&stored::list(path)?, &self.inputs, Grouping::Rows).map(Source::Arrays),
+            Part::Memory(listing, grouping) => feeds(listing, &self.inputs, *grouping).map(Source::Arrays),
             Part::Image(_) => return self.image_layout().map(Source::Image).map_err(|error| self.about_all(error)),
         };
         source.map_err(|error| match part.path() {
@@ -207,5 +204,15 @@ impl<'a> DataSamples<'a> {
             Some(path) => error.about(path.display()),
             None => error,
         }
+    }
+}
+
+impl tflc_runtime::Samples for DataSamples<'_> {
+    fn len(&self) -> usize {
+        self.len
+    }
+
+    fn sample(&self, index: usize) -> Result<Vec<Tensor>, tflc_runtime::BoxError> {
+        Ok(self.load(index)?)
     }
 }

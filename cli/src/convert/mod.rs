@@ -1,0 +1,156 @@
+//! Converting a model.
+
+pub(crate) mod options;
+mod summary;
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+pub use options::ConvertOptions;
+pub use summary::ConversionSummary;
+use tflc_converter::import::ImportOptions;
+use tflc_converter::{Phase, Pipeline};
+use tflc_ir::Module;
+use tflc_ir::tflite::{self, /*PENDING CFile,  PENDING*//*END*/ WriteError};
+use tflc_quant::{Calibration, Recipe, Statistics};
+
+use crate::data::DataSamples;
+use crate::{Data, Error, Model, Monitor, Result, model, output};
+
+/// A converted model, which is known to be valid for its target.
+pub struct Conversion {
+    pub(crate) module: Module,
+    summary: ConversionSummary,
+}
+
+/// Converts a TensorFlow model, or quantizes a `.tflite` one. The same inputs always give the same bytes.
+pub fn convert(
+    model: &Model,
+    calibration: Option<&Data>,
+    options: &ConvertOptions,
+    monitor: &dyn Monitor,
+) -> Result<Conversion> {
+    Converter::new(options, monitor).convert(model, calibration)
+}
+
+/// A conversion step by step, for the commands that look or act between the steps.
+pub(crate) struct Converter<'a> {
+    pub pipeline: Pipeline,
+    options: &'a ConvertOptions,
+    monitor: &'a dyn Monitor,
+}
+
+impl<'a> Converter<'a> {
+    pub fn new(options: &'a ConvertOptions, monitor: &'a dyn Monitor) -> Self {
+        Self { pipeline: Pipeline { keep_modules: options.dump_ir.is_some(), phases: Vec::new() }, options, monitor }
+    }
+
+    pub fn convert(&mut self, model: &Model, calibration: Option<&Data>) -> Result<Conversion> {
+        if calibration.is_some() && !self.options.ranges.is_empty() {
+            return Err(Error::usage("--ranges stands in for --calibration, so give only one of them"));
+        }
+        let recipe = self.options.to_recipe()?;
+        let converted = self.import(model).and_then(|module| self.finish(module, &recipe, calibration));
+        // The phases before a failure are the ones that explain it.
+        if let Some(folder) = &self.options.dump_ir {
+            self.dump(folder, "txt", Module::to_string)?;
+        }
+        converted
+    }
+
+    pub fn import(&mut self, model: &Model) -> Result<Module> {
+        let &ConvertOptions { allow_custom_ops, allow_flex_ops, .. } = self.options;
+        let options = ImportOptions {
+            /*PENDING allow_custom_ops, allow_flex_ops, ..model PENDING*/
+            ..model /*END*/
+                .options
+                .clone()
+        };
+        model.import(&mut self.pipeline, &options, self.monitor)
+    }
+
+    pub fn finish(&mut self, module: Module, recipe: &Recipe, data: Option<&Data>) -> Result<Conversion> {
+        let monitor = self.monitor;
+        let statistics = merged_statistics(&self.options.ranges)?;
+        let declined_fusions = self.options.explain.then(|| tflc_converter::explain_fusions(&module));
+        let module = self.pipeline.fit(module, recipe)?;
+        let samples = data.map(|data| calibration_samples(data, &module, monitor)).transpose()?;
+        let calibration = match (&samples, &statistics) {
+            (Some(samples), _) => Calibration::Data(samples),
+            (_, Some(statistics)) => Calibration::Statistics(statistics),
+            _ => Calibration::None,
+        };
+        let progress = |stage: &str, done, total| monitor.progress(stage, done, total);
+        let (module, quantization) = self.pipeline.quantize(module, recipe, calibration, &progress)?;
+        quantization.warnings.iter().for_each(|warning| monitor.warn(warning));
+        let summary = ConversionSummary::new(&module, quantization, declined_fusions);
+        Ok(Conversion { module, summary })
+    }
+
+    /// Writes the module of each phase as `1-import.EXTENSION` and so on.
+    pub fn dump(&self, folder: &Path, extension: &str, render: fn(&Module) -> String) -> Result<()> {
+        std::fs::create_dir_all(folder).map_err(|cause| Error::writing(folder, cause))?;
+        for (number, Phase { name, module, .. }) in (1..).zip(&self.pipeline.phases) {
+            if let Some(module) = module {
+                let path = folder.join(format!("{number}-{name}.{extension}"));
+                output::write_file(&path, |out| out.write_all(render(module).as_bytes()))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn calibration_samples<'a>(
+    data: &'a Data,
+    module: &Module,
+    monitor: &dyn Monitor,
+) -> Result<DataSamples<'a>> {
+    let samples = data.samples_for(module.graph(model::entry(module)))?.for_calibration()?;
+    samples.warnings.iter().for_each(|warning| monitor.warn(warning));
+    Ok(samples)
+}
+
+fn merged_statistics(files: &[PathBuf]) -> Result<Option<Statistics>> {
+    let mut merged: Option<Statistics> = None;
+    for path in files {
+        let bytes = std::fs::read(path).map_err(|cause| Error::reading(path, cause))?;
+        let in_file = |cause| Error::data(cause).about(path.display());
+        let statistics = Statistics::from_bytes(&bytes).map_err(in_file)?;
+        match &mut merged {
+            Some(merged) => merged.merge(&statistics).map_err(in_file)?,
+            None => merged = Some(statistics),
+        }
+    }
+    Ok(merged)
+}
+
+impl Conversion {
+    /// The inputs and outputs, and how the model was quantized.
+    pub fn summary(&self) -> &ConversionSummary {
+        &self.summary
+    }
+
+    /// The content of the `.tflite` file.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        tflite::write(&self.module, &mut bytes).map_err(Error::model)?;
+        Ok(bytes)
+    }
+
+    /// Writes the file, whole or not at all, and returns the model's size in bytes.
+    ///
+    /// A name that ends in `.c`, `.cc`, `.cpp` or `.h` gets a C array, for firmware.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<u64> {
+        let path = path.as_ref();
+        let [name, extension] =
+            [path.file_stem(), path.extension()].map(|part| part.unwrap_or_default().to_string_lossy());
+        output::write_file(path, |out| {
+            let written: Result<u64, WriteError> = match &*extension.to_lowercase() {
+                /*PENDING "c" | "cc" | "cpp" | "cxx" => tflite::write_c(&self.module, &name, CFile::Source, out),
+                "h" | "hpp" => tflite::write_c(&self.module, &name, CFile::Header, out), PENDING*//*END*/
+                _ => tflite::write(&self.module, out),
+            };
+            written.map_err(io::Error::other)
+        })
+    }
+}

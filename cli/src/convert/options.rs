@@ -1,0 +1,91 @@
+//! The options of a conversion, and the recipe that they add up to.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use tflc_quant::Recipe;
+
+use crate::{Effort, Error, IoType, Mode, Result, RuntimeVersion, Target, text};
+
+/// How to convert. An option that is set wins over the recipe's.
+#[derive(Debug, Clone, Default, clap::Args)]
+#[command(next_help_heading = "Conversion")]
+#[non_exhaustive]
+pub struct ConvertOptions {
+    /// How to store weights and compute activations (default: float, or the graph's trained ranges)
+    #[arg(long, value_name = "MODE", value_parser = one_of::<Mode>(Mode::NAMES))]
+    pub quantize: Option<Mode>,
+    /// How much time to spend on keeping accuracy (default: normal)
+    #[arg(long, value_parser = one_of::<Effort>(Effort::NAMES))]
+    pub effort: Option<Effort>,
+    /// With `--quantize mixed`: the smallest model whose outputs keep this signal-to-noise ratio
+    #[arg(long, value_name = "DB")]
+    pub min_sqnr: Option<f64>,
+    /// With `--quantize mixed`: the most accurate model of at most this size, such as 500kB
+    #[arg(long, value_name = "BYTES", value_parser = text::parse_size)]
+    pub max_size: Option<u64>,
+    /// The type of the model's real-valued inputs and outputs (default: float32)
+    #[arg(long, value_name = "TYPE", value_parser = one_of::<IoType>(IoType::NAMES))]
+    pub io_type: Option<IoType>,
+    /// The same, for the inputs only
+    #[arg(long, value_name = "TYPE", value_parser = one_of::<IoType>(IoType::NAMES), hide_possible_values = true)]
+    pub input_type: Option<IoType>,
+    /// The same, for the outputs only
+    #[arg(long, value_name = "TYPE", value_parser = one_of::<IoType>(IoType::NAMES), hide_possible_values = true)]
+    pub output_type: Option<IoType>,
+    /// Make any operator that is left in float an error
+    #[arg(long)]
+    pub integer_only: bool,
+    /// Emit only what this runtime accepts (default: litert)
+    #[arg(long, value_parser = one_of::<Target>(&Target::NAMES))]
+    pub target: Option<Target>,
+    /// Emit only operator versions that this release has, such as 2.5
+    #[arg(long, value_name = "VERSION")]
+    pub runtime_version: Option<RuntimeVersion>,
+    /// A TOML file with any of these options, and rules for single layers
+    #[arg(long, value_name = "FILE")]
+    pub recipe: Option<PathBuf>,
+    /// Statistics from `tflc calibrate`, which are merged and stand in for calibration data
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    pub ranges: Vec<PathBuf>,
+    /// Write operators that have no builtin form as custom operators, which the application has to register
+    #[arg(long)]
+    pub allow_custom_ops: bool,
+    /// Write TensorFlow operators that have no builtin form as Flex operators, which need the Flex delegate
+    #[arg(long)]
+    pub allow_flex_ops: bool,
+    /// Write the model as text into this folder after each phase
+    #[arg(long, value_name = "DIR", help_heading = "Diagnosis")]
+    pub dump_ir: Option<PathBuf>,
+    /// Say why each fusion or integer kernel was declined
+    #[arg(long, help_heading = "Diagnosis")]
+    pub explain: bool,
+}
+
+/// Parses a word of a type that knows nothing of clap, so that help and completions still list the choices.
+pub(crate) fn one_of<T>(names: &'static [&'static str]) -> impl TypedValueParser<Value = T>
+where
+    T: FromStr<Err: std::fmt::Display> + Clone + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(names).try_map(|word| word.parse::<T>().map_err(Error::usage))
+}
+
+impl ConvertOptions {
+    pub(crate) fn to_recipe(&self) -> Result<Recipe> {
+        let mut recipe = match &self.recipe {
+            Some(path) => Recipe::parse(&text::read_file(path)?).map_err(|e| Error::usage(e).about(path.display()))?,
+            None => Recipe::default(),
+        };
+        recipe.mode = self.quantize.or(recipe.mode);
+        recipe.effort = self.effort.unwrap_or(recipe.effort);
+        recipe.min_sqnr = self.min_sqnr.or(recipe.min_sqnr);
+        recipe.max_size = self.max_size.or(recipe.max_size);
+        recipe.input_type = self.input_type.or(self.io_type).unwrap_or(recipe.input_type);
+        recipe.output_type = self.output_type.or(self.io_type).unwrap_or(recipe.output_type);
+        recipe.integer_only |= self.integer_only;
+        recipe.target = self.target.unwrap_or(recipe.target);
+        recipe.runtime_version = self.runtime_version.or(recipe.runtime_version);
+        Ok(recipe)
+    }
+}
