@@ -9,6 +9,8 @@ mod matching;
 mod normalization;
 mod padding;
 mod reshapes;
+#[cfg(test)]
+mod tests;
 mod trained_weights;
 mod transposes;
 
