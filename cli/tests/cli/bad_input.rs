@@ -1,0 +1,89 @@
+//! Mistakes and mishaps: each gets its cause, and none harms a file.
+
+use crate::sandbox::{Sandbox, assert_says};
+
+#[test]
+fn a_failure_names_its_cause_and_keeps_the_old_output() {
+    let sandbox = Sandbox::new();
+    sandbox.write("out.tflite", "old");
+    sandbox.write("empty.pb", "");
+    sandbox.write("cut.pb", &sandbox.read("model.pb")[..30_000]);
+    sandbox.write("typo.toml", "effort = \"low\"\nquantise = \"int8\"");
+    sandbox.write("unmatched.toml", "quantize = \"dynamic\"\n\n[[rule]]\nname = \"nowhere\"\nquantize = \"none\"");
+    for (arguments, cause) in [
+        ("absent.pb", "cannot read absent.pb"),
+        ("empty.pb", "empty"),
+        ("cut.pb", "truncated"),
+        ("model.pb --output-node logit", "did you mean `logits`"),
+        ("model.pb --input-node image=1xtall", "`tall` is not a size"),
+        ("model.pb --quantize int7", "possible values"),
+        ("model.pb --quantize int8", "--calibration"),
+        ("model.pb --quantize int8 --ranges samples.npz", "samples.npz"),
+        ("model.pb --recipe typo.toml", "typo.toml: line 2: unknown key `quantise`"),
+        ("model.pb --recipe unmatched.toml", "line 3"),
+        ("model.pb --threads 0", "--threads"),
+    ] {
+        let (results, message) = sandbox.expect(2, &format!("convert -o out.tflite {arguments}"));
+        assert_says(&message, cause);
+        assert_eq!((&*results, &*sandbox.read("out.tflite")), ("", &b"old"[..]));
+    }
+}
+
+#[test]
+fn an_input_is_never_the_output() {
+    let sandbox = Sandbox::new();
+    std::fs::hard_link(sandbox.path("model.pb"), sandbox.path("alias")).unwrap();
+    for arguments in [
+        "convert model.pb -o ./model.pb",
+        "convert model.pb -o alias",
+        "convert model.pb --quantize int8 --calibration samples.npz -o samples.npz",
+        "calibrate model.pb --calibration samples.npz -o samples.npz",
+        "run model.pb --data samples.npz -o samples.npz",
+    ] {
+        assert_says(&sandbox.expect(2, arguments).1, "is also an input");
+    }
+}
+
+#[test]
+fn an_output_that_cannot_be_written_is_refused() {
+    let sandbox = Sandbox::new();
+    assert_says(&sandbox.expect(2, "convert model.pb -o absent/out.tflite").1, "does not exist");
+    assert_says(&sandbox.expect(2, "convert model.pb -o .").1, "is a folder");
+    if cfg!(target_os = "linux") {
+        assert_says(&sandbox.expect(2, "convert model.pb -o /dev/full").1, "No space left");
+    }
+}
+
+#[test]
+fn a_closed_pipe_is_no_failure() {
+    let sandbox = Sandbox::new();
+    for arguments in ["convert model.pb -o out.tflite", "completions bash", "--help"] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let status = sandbox.command(arguments).stdout(writer.try_clone().unwrap()).stderr(writer).status().unwrap();
+        assert_eq!(status.code(), Some(0), "{arguments}");
+    }
+}
+
+/// The limit on file size kills the process in the middle of its writing.
+#[cfg(unix)]
+#[test]
+fn a_kill_leaves_no_partial_model() {
+    let sandbox = Sandbox::new();
+    sandbox.write("out.tflite", "old");
+    let script = r#"ulimit -c 0; ulimit -f 8; exec "$0" convert model.pb -o out.tflite --quiet"#;
+    let mut shell = std::process::Command::new("sh");
+    let status = shell.args(["-c", script, env!("CARGO_BIN_EXE_tflc")]).current_dir(sandbox.path("")).status().unwrap();
+    assert_eq!(status.code(), None);
+    assert_eq!(sandbox.read("out.tflite"), b"old");
+}
+
+#[test]
+fn no_color_is_obeyed() {
+    let sandbox = Sandbox::new();
+    let is_coloured = |no_color: &str| {
+        let mut command = sandbox.command("convert absent.pb -o out.tflite");
+        command.env("CLICOLOR_FORCE", "1").env("NO_COLOR", no_color).output().unwrap().stderr.contains(&0x1b)
+    };
+    assert!(is_coloured("") && !is_coloured("1"));
+}

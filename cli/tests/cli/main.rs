@@ -1,0 +1,6 @@
+//! The `tflc` binary, used as people use it.
+
+mod bad_input;
+mod convert;
+mod data;
+mod sandbox;
