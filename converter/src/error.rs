@@ -10,12 +10,12 @@ pub enum Error {
     #[error(transparent)]
     Import(#[from] ImportError),
     #[error(transparent)]
-    Tflite(#[from] /*PENDING tflc_ir::tflite::ReadError PENDING*/ std::fmt::Error /*END*/),
+    Tflite(#[from] tflc_ir::tflite::ReadError),
     /// The options name something that a `.tflite` file does not have.
     #[error("{0}")]
     Options(String),
-    /*PENDING #[error(transparent)]
-    Target(#[from] crate::target::TargetError), PENDING*//*END*/
+    #[error(transparent)]
+    Target(#[from] crate::target::TargetError),
     #[error(transparent)]
     Quantize(#[from] QuantError),
 }

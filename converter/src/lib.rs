@@ -10,6 +10,7 @@ mod lower;
 mod pipeline;
 mod refusal;
 mod rewrite;
+mod target;
 
 pub use error::Error;
 pub use fuse::{Declined, explain as explain_fusions};

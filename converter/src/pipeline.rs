@@ -7,7 +7,7 @@ use tflc_ir::{GraphId, Module};
 use tflc_quant::{Calibration, Progress, Recipe, Summary};
 
 use crate::import::{self, ImportOptions, Imported, ModelFile};
-use crate::{Error, fuse /*PENDING , target}; PENDING*/}; /*END*/
+use crate::{Error, fuse, target};
 
 /// Takes a model through [`import`](Self::import), [`fit`](Self::fit) and [`quantize`](Self::quantize).
 ///
@@ -33,14 +33,7 @@ impl Pipeline {
         let mut imported = match file {
             ModelFile::TensorFlow(model) => import::import(model, options)?,
             ModelFile::Tflite(bytes) => {
-                Imported {
-                    module: select(
-                        /*PENDING tflc_ir::tflite::read(bytes.clone())? PENDING*/
-                        Err(Error::Options(format!("{} bytes: no .tflite reader yet", bytes.len())))?, /*END*/
-                        options,
-                    )?,
-                    notes: Vec::new(),
-                }
+                Imported { module: select(tflc_ir::tflite::read(bytes.clone())?, options)?, notes: Vec::new() }
             }
         };
         self.end("import", start, &imported.module);
@@ -55,8 +48,7 @@ impl Pipeline {
     /// The float model as the target takes it. This is the model that is calibrated.
     pub fn fit(&mut self, mut module: Module, recipe: &Recipe) -> Result<Module, Error> {
         let start = Instant::now();
-        /*PENDING target::fit(&mut module, platform(recipe))?; PENDING*/
-        let _ = (&mut module, platform(recipe)); /*END*/
+        target::fit(&mut module, platform(recipe))?;
         self.end("fit", start, &module);
         Ok(module)
     }
@@ -75,7 +67,7 @@ impl Pipeline {
         self.end("quantize", start, &module);
 
         let start = Instant::now();
-        /*PENDING target::validate(&module, platform(recipe))?; PENDING*//*END*/
+        target::validate(&module, platform(recipe))?;
         self.phases.push(Phase { name: "validate", time: start.elapsed(), module: None });
         Ok((module, summary))
     }

@@ -5,6 +5,11 @@ use crate::op::types::{self, Types};
 use crate::op::{Facts, Kernels, Version};
 use crate::{DType, Module, Op};
 
+/// Whether `op` runs on data of some type.
+pub fn has_operator(op: &Op, target: Target) -> bool {
+    kernels(&op.facts(), target).types != types::NONE
+}
+
 /// Whether `op` runs on data of this type. Int8, uint8 and int16 stand for quantized values here.
 pub fn has_kernel(op: &Op, dtype: DType, platform: impl Into<Platform>) -> bool {
     has(op, types::of(dtype, true), types::NONE, platform.into())

@@ -1,15 +1,21 @@
 //! What LiteRT, XNNPACK, TFLite Micro and Vela demand of a model.
 
+mod arena;
 mod kernels;
+mod rules;
 mod site;
 mod target;
+mod violation;
 
+pub use arena::{Arena, arena_bytes};
 pub use kernels::{
-    OperatorVersion, has_kernel, has_per_channel_kernel, has_plain_kernel, has_weighted_kernel, max_rank,
+    OperatorVersion, has_kernel, has_operator, has_per_channel_kernel, has_plain_kernel, has_weighted_kernel, max_rank,
     minimum_runtime,
 };
+pub use rules::{file_violations, node_violations, violations};
 pub use site::Site;
 pub use target::{Platform, RuntimeVersion, Target};
+pub use violation::{Rule, Severity, Violation};
 
 use crate::Module;
 

@@ -4,7 +4,10 @@ use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
 use std::io::{self, Write};
 
-use crate::{DType, Result, Tensor, ensure};
+use bytes::Bytes;
+
+use crate::shape::element_count;
+use crate::{DType, Error, Result, Tensor, ensure};
 
 /// Shorter blobs are hashed whole, and shorter splats are spelt out.
 const SHORT: usize = 4096;
@@ -83,4 +86,31 @@ fn pack_strings(tensor: &Tensor) -> Result<Vec<u8>> {
     }
     strings.iter().for_each(|text| bytes.extend_from_slice(text));
     Ok(bytes)
+}
+
+/// How many bytes a file needs for a tensor that is not of strings.
+pub fn stored_size(dtype: DType, elements: usize) -> usize {
+    if dtype == DType::I4 { elements.div_ceil(2) } else { elements * dtype.size() }
+}
+
+/// The tensor that a buffer holds. It refers to the buffer where it can, and ignores bytes beyond its end.
+pub fn unpack(dtype: DType, shape: &[usize], buffer: &Bytes) -> Result<Tensor> {
+    let count = element_count(shape)?;
+    if dtype == DType::String {
+        let strings = unpack_strings(buffer).ok_or_else(|| Error::Invalid("its strings are damaged".into()))?;
+        return Tensor::from_strings(shape, strings);
+    }
+    let (needed, given) = (stored_size(dtype, count), buffer.len());
+    ensure!(needed <= given, "its shape needs {needed} bytes, but its buffer has {given}");
+    if dtype == DType::I4 {
+        let nibbles = buffer.iter().flat_map(|&byte| [(byte << 4) as i8 >> 4, byte as i8 >> 4]);
+        return Tensor::from_raw(dtype, shape, nibbles.take(count).collect());
+    }
+    Tensor::from_bytes(dtype, shape, buffer.slice(..needed))
+}
+
+fn unpack_strings(buffer: &Bytes) -> Option<Vec<Bytes>> {
+    let word = |index: usize| Some(u32::from_le_bytes(*buffer.get(4 * index..)?.first_chunk()?) as usize);
+    let string = |index| Some(buffer.slice_ref(buffer.get(word(index + 1)?..word(index + 2)?)?));
+    (0..word(0).unwrap_or(0)).map(string).collect()
 }

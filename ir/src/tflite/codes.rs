@@ -41,3 +41,16 @@ pub fn padding_code(padding: Padding) -> fb::Padding {
         Padding::Valid => fb::Padding::VALID,
     }
 }
+
+/// `None` for the types that the IR lacks.
+pub fn dtype_of(code: TensorType) -> Option<DType> {
+    DType::ALL.into_iter().find(|&dtype| tensor_type(dtype) == code)
+}
+
+pub fn activation_of(code: Fused) -> Option<Activation> {
+    [Activation::None].into_iter().chain(Activation::CLAMPS).find(|&activation| fused(activation) == code)
+}
+
+pub fn padding_of(code: fb::Padding) -> Option<Padding> {
+    [Padding::Same, Padding::Valid].into_iter().find(|&padding| padding_code(padding) == code)
+}

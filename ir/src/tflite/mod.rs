@@ -1,15 +1,20 @@
 //! Reading and writing `.tflite` files.
 
 mod blob;
+mod c_array;
 mod codes;
+mod read;
 mod write;
 mod write_options;
 
+pub use c_array::{CFile, write_c};
+pub(crate) use read::{File, read_leniently};
+pub use read::{ReadError, is_tflite, read};
 pub use write::{WriteError, write};
 
 /// Where each buffer starts, in bytes from the start of the file.
-const ALIGNMENT: usize = 16;
-const SCHEMA_VERSION: u32 = 3;
+pub(crate) const ALIGNMENT: usize = 16;
+pub(crate) const SCHEMA_VERSION: u32 = 3;
 const MIN_RUNTIME_VERSION: &str = "min_runtime_version";
 /// Precedes the number that makes a repeated tensor name unique.
 const REPEAT_MARK: &str = ";#";

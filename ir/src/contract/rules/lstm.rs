@@ -1,0 +1,38 @@
+//! The integer LSTM's state and intermediates.
+
+use super::grids::describe;
+use crate::contract::{Platform, Rule, Site, Target, Violation};
+use crate::{DType, Op, Source};
+
+const PROJECTION: usize = 16;
+const OUTPUT_STATE: usize = 18;
+const CELL_STATE: usize = 19;
+
+pub fn integer(site: Site, Platform { target, .. }: Platform) -> Option<Violation> {
+    let Op::Lstm(lstm) = site.op() else { return None };
+    let is_state =
+        |operand| site.node.input(operand).is_some_and(|value| matches!(site.graph.value(value).source, Source::State));
+    if !(is_state(OUTPUT_STATE) && is_state(CELL_STATE)) {
+        return Some(Violation::at(site, Rule::Layout, "its state is not in variable tensors"));
+    }
+    site.data().quant.as_ref()?;
+    let (result, cell) = (site.result()?, site.input(CELL_STATE));
+    let is_cell_grid =
+        |(scale, zero): (f32, i32)| zero == 0 && (9..=15).any(|bits| (scale * 2f32.powi(bits) - 1.0).abs() < 1e-3);
+    let hidden = lstm.intermediates.get(4).filter(|_| site.node.input(PROJECTION).is_none());
+    let cause = if cell.dtype != DType::I16 || !cell.per_tensor().is_some_and(is_cell_grid) {
+        format!(
+            "its cell state is {} with {}; it has to be int16 with a power of two from 2^-15 to 2^-9",
+            cell.dtype,
+            describe(cell)
+        )
+    } else if site.input(OUTPUT_STATE).quant != result.quant {
+        format!("its output state has {}, but its result {}", describe(site.input(OUTPUT_STATE)), describe(result))
+    } else if target == Target::Litert && lstm.intermediates.len() != 5 {
+        format!("it has {} intermediates, where LiteRT needs 5", lstm.intermediates.len())
+    } else {
+        let hidden = hidden.filter(|hidden| target == Target::Litert && hidden.quant != result.quant)?;
+        format!("its hidden value has {}, but its result {}", describe(hidden), describe(result))
+    };
+    Some(Violation::at(site, Rule::Scale, cause))
+}

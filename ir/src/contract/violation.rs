@@ -1,0 +1,81 @@
+//! One way in which a model breaks the contract.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use super::Site;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Violation {
+    pub rule: Rule,
+    pub severity: Severity,
+    /// The node or tensor. Empty when the file as a whole is at fault.
+    pub name: String,
+    /// The node's operator, such as `CONV_2D`.
+    pub op: Option<String>,
+    pub cause: String,
+    pub help: Option<String>,
+}
+
+/// The part of the contract that is broken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Rule {
+    Layout,
+    Version,
+    Kernel,
+    Type,
+    Shape,
+    Scale,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Severity {
+    /// The model runs, but may fail or be off on some data or in some builds of the runtime.
+    Warning,
+    /// The runtime refuses the model, aborts, or computes something else.
+    Error,
+}
+
+impl Violation {
+    pub fn new(rule: Rule, name: impl Into<String>, cause: impl Into<String>) -> Self {
+        Self { rule, severity: Severity::Error, name: name.into(), op: None, cause: cause.into(), help: None }
+    }
+
+    pub fn at(site: Site, rule: Rule, cause: impl Into<String>) -> Self {
+        Self { op: Some(site.op().name().into()), ..Self::new(rule, site.node.origin.name(), cause) }
+    }
+
+    pub fn help(self, help: impl Into<String>) -> Self {
+        Self { help: Some(help.into()), ..self }
+    }
+
+    pub fn warning(self) -> Self {
+        Self { severity: Severity::Warning, ..self }
+    }
+
+    pub fn is_error(&self) -> bool {
+        self.severity == Severity::Error
+    }
+}
+
+/// One line, without the help.
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.op, self.name.as_str()) {
+            (Some(op), "") => write!(f, "{op}: ")?,
+            (Some(op), name) => write!(f, "`{name}` ({op}): ")?,
+            (None, "") => {}
+            (None, name) => write!(f, "`{name}`: ")?,
+        }
+        f.write_str(&self.cause)
+    }
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
