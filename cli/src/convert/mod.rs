@@ -11,7 +11,7 @@ pub use summary::ConversionSummary;
 use tflc_converter::import::ImportOptions;
 use tflc_converter::{Phase, Pipeline};
 use tflc_ir::Module;
-use tflc_ir::tflite::{self, /*PENDING CFile,  PENDING*//*END*/ WriteError};
+use tflc_ir::tflite::{self, CFile, WriteError};
 use tflc_quant::{Calibration, Recipe, Statistics};
 
 use crate::data::DataSamples;
@@ -60,12 +60,7 @@ impl<'a> Converter<'a> {
 
     pub fn import(&mut self, model: &Model) -> Result<Module> {
         let &ConvertOptions { allow_custom_ops, allow_flex_ops, .. } = self.options;
-        let options = ImportOptions {
-            /*PENDING allow_custom_ops, allow_flex_ops, ..model PENDING*/
-            ..model /*END*/
-                .options
-                .clone()
-        };
+        let options = ImportOptions { allow_custom_ops, allow_flex_ops, ..model.options.clone() };
         model.import(&mut self.pipeline, &options, self.monitor)
     }
 
@@ -146,8 +141,8 @@ impl Conversion {
             [path.file_stem(), path.extension()].map(|part| part.unwrap_or_default().to_string_lossy());
         output::write_file(path, |out| {
             let written: Result<u64, WriteError> = match &*extension.to_lowercase() {
-                /*PENDING "c" | "cc" | "cpp" | "cxx" => tflite::write_c(&self.module, &name, CFile::Source, out),
-                "h" | "hpp" => tflite::write_c(&self.module, &name, CFile::Header, out), PENDING*//*END*/
+                "c" | "cc" | "cpp" | "cxx" => tflite::write_c(&self.module, &name, CFile::Source, out),
+                "h" | "hpp" => tflite::write_c(&self.module, &name, CFile::Header, out),
                 _ => tflite::write(&self.module, out),
             };
             written.map_err(io::Error::other)

@@ -3,11 +3,11 @@
 use std::collections::{BTreeSet, HashSet};
 
 use tflc_ir::{DType, Shape};
-use tflc_schema::tensorflow::attr_value::Value;
-use tflc_schema::tensorflow::{DataType, GraphDef, NodeDef};
+
+use tflc_schema::tensorflow::{GraphDef, NodeDef};
 
 use super::entry::Feed;
-use super::graph::{Body, Edge};
+use super::graph::{Body, Edge, output_type};
 use super::proto;
 
 /// Whether an input pipeline hands over its data here.
@@ -44,46 +44,8 @@ pub(super) fn sources(body: &Body, outputs: &[Edge], cuts: &HashSet<Edge>) -> Ve
     found.into_iter().map(feed).collect()
 }
 
-/// The TensorFlow type of an output, as far as the node's attributes tell.
-pub(super) fn type_code(node: &NodeDef, output: usize) -> Option<i32> {
-    const ATTRIBUTES: [&str; 10] = [
-        "dtype",
-        "output_types",
-        "component_types",
-        "Tout",
-        "DstT",
-        "out_type",
-        "output_type",
-        "element_dtype",
-        "Tparams",
-        "T",
-    ];
-    let fixed = match (node.op.as_str(), output) {
-        ("DecodeWav", 0) => DataType::DtFloat,
-        ("DecodeWav", _) => DataType::DtInt32,
-        ("DecodeJpeg" | "DecodeGif" | "DecodeBmp" | "DecodeAndCropJpeg", _) => DataType::DtUint8,
-        ("ResizeBilinear" | "ResizeBicubic" | "ResizeArea" | "CropAndResize", _) => DataType::DtFloat,
-        ("Equal" | "NotEqual" | "Less" | "LessEqual" | "Greater" | "GreaterEqual" | "IsNan" | "IsFinite", _) => {
-            DataType::DtBool
-        }
-        ("LogicalAnd" | "LogicalOr" | "LogicalNot" | "All" | "Any", _) => DataType::DtBool,
-        ("Where" | "StringToHashBucketFast", _) => DataType::DtInt64,
-        _ => DataType::DtInvalid,
-    };
-    let listed = |name: &&str| match proto::attribute(&node.attr, name)? {
-        Value::Type(code) => Some(*code),
-        Value::List(list) => list.r#type.get(output).copied(),
-        _ => None,
-    };
-    let default = match node.op.as_str() {
-        "DecodePng" | "DecodeImage" => Some(DataType::DtUint8 as i32),
-        _ => None,
-    };
-    if fixed == DataType::DtInvalid { ATTRIBUTES.iter().find_map(listed).or(default) } else { Some(fixed as i32) }
-}
-
 pub(super) fn dtype(node: &NodeDef, output: usize) -> Option<Result<DType, String>> {
-    type_code(node, output).map(proto::dtype)
+    output_type(node, output).map(proto::dtype)
 }
 
 pub(super) fn shape(graph: &GraphDef, edge: Edge) -> Shape {

@@ -9,6 +9,7 @@ mod entry;
 mod error;
 mod graph;
 mod literal;
+mod lstm;
 mod options;
 pub mod proto;
 mod read;
@@ -28,6 +29,9 @@ pub use read::{ModelFile, TensorFlowModel, open, parse};
 pub use survey::{Survey, SurveyedSignature, SurveyedTensor, survey};
 use tflc_ir::{Graph, Module};
 use walk::Translation;
+
+const LSTM_NOTE: &str = "a fused LSTM keeps its state between calls: reset the interpreter's variables before each \
+    new sequence, or convert with --keep-lstm-loops";
 
 pub struct Imported {
     pub module: Module,
@@ -56,6 +60,9 @@ fn translate(model: &TensorFlowModel, options: &ImportOptions) -> Result<Transla
             trim::trim(module, id);
             drop_unused_inputs(module.graph_mut(id), entry);
             notes.extend(choices(module.graph(id), entry, options));
+        }
+        if !options.keep_lstm_loops && lstm::fuse(module) {
+            notes.push(LSTM_NOTE.to_owned());
         }
         module.prune();
     }

@@ -18,6 +18,10 @@ pub struct ImportOptions {
     pub checkpoint: Option<PathBuf>,
     /// Leaves LSTMs as loops, which have no state to reset between runs.
     pub keep_lstm_loops: bool,
+    /// Writes operators that have no builtin form as custom operators.
+    pub allow_custom_ops: bool,
+    /// Writes TensorFlow's own such operators as Flex operators.
+    pub allow_flex_ops: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -8,6 +8,7 @@ mod write;
 mod write_options;
 
 pub use c_array::{CFile, write_c};
+pub use codes::tensor_type;
 pub(crate) use read::{File, read_leniently};
 pub use read::{ReadError, is_tflite, read};
 pub use write::{WriteError, write};

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use tflc_schema::tensorflow::NodeDef;
 
-use super::output_names;
+use super::outputs;
 use crate::import::ImportError;
 use crate::import::error::{did_you_mean, listed};
 
@@ -116,7 +116,7 @@ impl<'m> Body<'m> {
         let (node, rest) = name.split_once(':')?;
         let node = self.find(node)?;
         let output = match rest.split_once(':') {
-            Some((output, index)) => output_names::position(self.op(node), output, index.parse().ok()?),
+            Some((output, index)) => outputs::position(&self.nodes[node], output, index.parse().ok()?),
             None => rest.parse().ok()?,
         };
         Some(Edge { node, output })

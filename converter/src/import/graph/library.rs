@@ -8,8 +8,8 @@ use tflc_schema::tensorflow::attr_value::Value;
 use tflc_schema::tensorflow::{FunctionDef, GraphDef, NodeDef};
 
 use super::{Body, Edge, Input, Regions};
-use crate::import::ImportError;
 use crate::import::error::listed;
+use crate::import::{ImportError, proto};
 
 pub(crate) struct Function<'m> {
     pub arity: usize,
@@ -17,6 +17,8 @@ pub(crate) struct Function<'m> {
     pub regions: Rc<Regions>,
     /// The results, followed by the nodes that must run for their effects.
     pub goals: Vec<Input>,
+    /// The operator that the function says it stands for.
+    pub implements: Option<NodeDef>,
 }
 
 impl<'m> Function<'m> {
@@ -37,7 +39,12 @@ impl<'m> Function<'m> {
         effects.sort();
         let goals: Vec<_> = (results.chain(effects).collect::<Result<_, _>>())
             .map_err(|name| ImportError::invalid(format!("the result `{name}` is missing")))?;
+        let implements = match proto::attribute(&def.attr, "_implements") {
+            Some(Value::Func(op)) => Some(NodeDef { op: op.name.clone(), attr: op.attr.clone(), ..NodeDef::default() }),
+            _ => None,
+        };
         Ok(Self {
+            implements,
             arity: arguments.len(),
             regions: Rc::new(Regions::new(&body, &goals, [])),
             body: Rc::new(body),

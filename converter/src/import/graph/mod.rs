@@ -2,11 +2,12 @@
 
 mod body;
 mod library;
-mod output_names;
+mod outputs;
 mod regions;
 mod results;
 
 pub(super) use body::{Body, Edge, Input};
 pub(super) use library::{Function, Library};
+pub(super) use outputs::{is_standard, output_count, output_type};
 pub(super) use regions::{Conditional, Loop, MergeKind, Regions};
 pub(super) use results::likely_outputs;

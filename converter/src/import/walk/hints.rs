@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, HashSet};
 
 use tflc_ir::{DType, Dim, Graph, Op, Source, ValueId};
 
-use super::{Site, Walker};
+use super::foreign::{DETECTION, can_be_foreign};
+use super::{Site, Value, Walker};
+use crate::import::graph::is_standard;
 use crate::refusal::{Need, Refusal};
 
 /// Tracing a need may cross the whole graph, so doing it for every one of very many failures would be quadratic.
@@ -15,7 +17,14 @@ pub(super) fn for_unsupported(site: &Site) -> String {
     if op.starts_with("Decode") || op.starts_with("Parse") || op == "ReadFile" {
         return format!("decode the data in your application, and cut the graph here: --input-node {name}=SHAPE");
     }
-    "cut the graph before or after unsupported operators, with --output-node or --input-node".to_owned()
+    let cut = "cut the graph before or after unsupported operators, with --output-node or --input-node";
+    let takes_handle = site.operands.iter().any(|value| !matches!(value, Value::Tensor(_) | Value::Poison(_)));
+    match () {
+        _ if op == DETECTION => "add --allow-custom-ops; LiteRT has this operator".to_owned(),
+        _ if takes_handle || !can_be_foreign(site.node) => cut.to_owned(),
+        _ if is_standard(op) => format!("{cut}, or leave them to TensorFlow's kernels with --allow-flex-ops"),
+        _ => format!("{cut}, or leave them to your own kernels with --allow-custom-ops"),
+    }
 }
 
 impl Walker<'_> {
@@ -61,7 +70,8 @@ impl Walker<'_> {
             match (&graph.value(value).source, scopes[level].sources.get(&value)) {
                 (Source::Input, Some(&outer)) => stack.push((level - 1, outer, need)),
                 (Source::Input, None) => {
-                    drop(needs.entry(value).and_modify(|n: &mut Need| *n = need.max(*n)).or_insert(need))
+                    let most = needs.entry(value).or_insert(need);
+                    *most = need.max(*most);
                 }
                 _ => stack
                     .extend(operand_needs(graph, value, need).into_iter().map(|(value, need)| (level, value, need))),

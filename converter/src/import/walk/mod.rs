@@ -6,6 +6,7 @@
 
 mod blockers;
 mod control;
+mod foreign;
 mod frame;
 mod hints;
 mod list;
@@ -20,6 +21,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use blockers::{Blockers, Poison};
+use foreign::{DETECTION, Foreign};
 use frame::{Frame, Slot};
 use scope::Scope;
 use site::{Result, Site, Stop};
@@ -31,12 +33,13 @@ use value::Value;
 pub(super) use ports::{Translation, translate};
 
 use super::graph::{Edge, Function, Input, Library};
-use super::{Blocker, ImportError};
+use super::{Blocker, ImportError, ImportOptions};
 use crate::refusal::Refusal;
 
 type Fatal<T> = std::result::Result<T, ImportError>;
 
 struct Walker<'m> {
+    options: &'m ImportOptions,
     library: Library<'m>,
     /// The graph that is being built, and those around it.
     scope: Scope,
@@ -132,6 +135,15 @@ impl<'m> Walker<'m> {
             }
         };
         let function = self.function(callee, site.operands.len())?;
+        // The body of such a function is only a stand-in that gives zeros.
+        if let Some(node) = function.implements.as_ref().filter(|node| node.op == DETECTION) {
+            let site = Site { node, name: site.name.clone(), operands: site.operands.clone() };
+            let help = hints::for_unsupported(&site);
+            let refusal = || Stop::unsupported(format!("stands for the custom operator {DETECTION}"), help);
+            let kind = Foreign::of(node, self.options).ok_or_else(refusal)?;
+            frame.slots.insert(index, Slot::Done(self.foreign(&site, kind)?));
+            return Ok(Step::Done);
+        }
         Ok(Step::Call(Box::new(Frame::call(&function, &site.name, site.operands.clone()))))
     }
 

@@ -9,7 +9,7 @@ use tflc_schema::tensorflow::{GraphDef, MetaGraphDef, NodeDef};
 use super::state::{Purpose, State, Stored};
 use super::{Fatal, Frame, Scope, Stop, Value, Walker, hints};
 use crate::import::entry::{Entry, Feed, Pin};
-use crate::import::graph::{Body, Edge, Input, Library, Regions};
+use crate::import::graph::{Body, Edge, Input, Library, Regions, output_type};
 use crate::import::{Blocker, ImportError, ImportOptions, TensorFlowModel, declared, literal, setup};
 
 /// A module that is whole only if nothing blocks it.
@@ -30,11 +30,11 @@ pub(in crate::import) fn translate<'m>(
     (meta, graph): (&'m MetaGraphDef, &'m GraphDef),
     body: &Rc<Body<'m>>,
     entries: &[Entry],
-    options: &ImportOptions,
+    options: &'m ImportOptions,
 ) -> Fatal<Translation> {
     let (outer, graphs, blockers, notes, steps, nesting, traces) = Default::default();
     let (library, scope, state) = (Library::new(graph), Scope::new(""), State::new(Stored::new(model, options)?));
-    let mut walker = Walker { library, scope, outer, graphs, state, blockers, notes, steps, nesting, traces };
+    let mut walker = Walker { options, library, scope, outer, graphs, state, blockers, notes, steps, nesting, traces };
     let source = Source { body, graph };
     if graph.node.iter().any(|node| super::state::is_resource(&node.op)) {
         walker.set_up(meta, &source)?;
@@ -154,7 +154,7 @@ impl<'m> Walker<'m> {
                 };
                 Value::Poison(self.blockers.add(blocker))
             });
-            declared::type_code(node, feed.edge.output).into_iter().for_each(|code| self.note_type(code));
+            output_type(node, feed.edge.output).into_iter().for_each(|code| self.note_type(code));
             frame.bind(Input::Data(feed.edge), input);
         }
         for Pin { name, edge, value } in pins {
