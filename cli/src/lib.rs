@@ -6,10 +6,13 @@ mod console;
 mod convert;
 mod data;
 mod error;
+mod inspect;
+mod interface;
 mod model;
 mod monitor;
 mod output;
 mod run;
+mod table;
 mod text;
 
 pub use commands::command_line;

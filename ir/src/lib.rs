@@ -3,6 +3,7 @@
 //! This crate is internal to tflc. The stable API is the `tflc` crate.
 
 pub mod contract;
+mod cost;
 mod dtype;
 mod error;
 mod graph;

@@ -7,6 +7,7 @@
 mod affine;
 mod apply;
 mod boundary;
+pub mod compare;
 mod error;
 mod job;
 pub mod kernels;

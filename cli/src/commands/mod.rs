@@ -2,7 +2,9 @@
 
 mod calibrate;
 mod convert;
+mod inspect;
 mod run;
+mod tflite_convert;
 
 use std::ffi::OsString;
 
@@ -37,8 +39,11 @@ struct CommandLine {
 #[derive(clap::Subcommand)]
 enum Command {
     Convert(convert::Args),
+    Inspect(inspect::Args),
     Run(run::Args),
     Calibrate(calibrate::Args),
+    #[command(name = "tflite_convert")]
+    TfliteConvert(tflite_convert::Args),
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  tflc completions bash > ~/.local/share/bash-completion/completions/tflc")]
     Completions {
@@ -91,8 +96,10 @@ impl Command {
     fn run(self, console: &Console) -> Result<Outcome> {
         match self {
             Self::Convert(args) => convert::run(args, console),
+            Self::Inspect(args) => inspect::run(args, console),
             Self::Run(args) => run::run(args, console),
             Self::Calibrate(args) => calibrate::run(args, console),
+            Self::TfliteConvert(args) => tflite_convert::run(args, console),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut CommandLine::command(), "tflc", &mut script);

@@ -1,0 +1,139 @@
+//! How close one output is to what was expected of it.
+
+use tflc_ir::{DType, Tensor};
+
+use super::{Noise, Result};
+
+/// Sums over any number of samples.
+#[derive(Debug, Clone, Default)]
+pub struct Closeness {
+    /// Real numbers, as opposed to integers, booleans and strings, which are right or wrong.
+    pub is_real: bool,
+    pub noise: Noise,
+    pub max_abs_error: f64,
+    pub actual_nans: u64,
+    pub expected_nans: u64,
+    /// The first difference in shape or type, which leaves nothing to measure.
+    pub mismatch: Option<String>,
+    /// Rows of real numbers, or single elements of other types.
+    decisions: u64,
+    agreed: u64,
+}
+
+impl Closeness {
+    /// Takes tensors without quantization.
+    pub fn of(actual: &Tensor, expected: &Tensor) -> Result<Self> {
+        let is_real = |tensor: &Tensor| tensor.dtype().is_float() || tensor.dtype() == DType::Complex64;
+        let mut closeness =
+            Self { is_real: is_real(expected), mismatch: mismatch(actual, expected), ..Self::default() };
+        if closeness.mismatch.is_some() {
+            return Ok(closeness);
+        }
+        if let (Ok(actual), Ok(expected)) = (actual.strings(), expected.strings()) {
+            closeness.count_decisions(actual.iter().zip(expected).map(|(actual, expected)| actual == expected));
+            let wrong = (closeness.decisions - closeness.agreed) as f64;
+            closeness.noise = Noise { signal: closeness.decisions as f64, error: wrong };
+            closeness.max_abs_error = wrong.min(1.0);
+            return Ok(closeness);
+        }
+        let row = significant_sizes(expected).last().copied().filter(|&row| row > 1 && expected.dtype().is_float());
+        let (actual, expected) = (numbers(actual)?, numbers(expected)?);
+        for (&actual, &expected) in actual.iter().zip(&expected) {
+            closeness.max_abs_error = closeness.max_abs_error.max(closeness.noise.add_one(actual, expected));
+            closeness.actual_nans += u64::from(actual.is_nan());
+            closeness.expected_nans += u64::from(expected.is_nan());
+        }
+        if let Some(row) = row {
+            closeness.count_decisions(actual.chunks(row).zip(expected.chunks(row)).map(|(a, b)| top(a) == top(b)));
+        } else if !closeness.is_real {
+            closeness.count_decisions(actual.iter().zip(&expected).map(|(actual, expected)| actual == expected));
+        }
+        Ok(closeness)
+    }
+
+    fn count_decisions(&mut self, agreements: impl Iterator<Item = bool>) {
+        for agrees in agreements {
+            self.decisions += 1;
+            self.agreed += u64::from(agrees);
+        }
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.is_real |= other.is_real;
+        self.noise += other.noise;
+        self.max_abs_error = self.max_abs_error.max(other.max_abs_error);
+        self.actual_nans += other.actual_nans;
+        self.expected_nans += other.expected_nans;
+        self.mismatch = self.mismatch.take().or(other.mismatch);
+        self.decisions += other.decisions;
+        self.agreed += other.agreed;
+    }
+
+    /// The share of rows with the same top class, or of integers that are equal. A lone real number has none.
+    pub fn agreement(&self) -> Option<f64> {
+        (self.decisions > 0).then(|| self.agreed as f64 / self.decisions as f64)
+    }
+
+    /// The outputs that SQNR and absolute errors speak of: the real ones, unless there are none.
+    /// Rounding may flip an index, and the distance between two indices means nothing.
+    pub fn is_measured_among(&self, all: &[Self]) -> bool {
+        self.is_real || !all.iter().any(|other| other.is_real)
+    }
+
+    /// The SQNR of the worst measured output.
+    pub fn worst_db(all: &[Self]) -> f64 {
+        let db = |one: &Self| if one.mismatch.is_some() { -super::EXACT_DB } else { one.noise.db() };
+        all.iter().filter(|one| one.is_measured_among(all)).map(db).fold(super::EXACT_DB, f64::min)
+    }
+}
+
+/// A recording may come with or without a batch axis of 1.
+fn significant_sizes(tensor: &Tensor) -> Vec<usize> {
+    tensor.shape().iter().copied().filter(|&size| size != 1).collect()
+}
+
+fn mismatch(actual: &Tensor, expected: &Tensor) -> Option<String> {
+    let kind = |tensor: &Tensor| [DType::String, DType::Complex64].map(|dtype| tensor.dtype() == dtype);
+    if kind(actual) != kind(expected) {
+        return Some(format!("it is {}, but {} is expected", actual.dtype(), expected.dtype()));
+    }
+    (significant_sizes(actual) != significant_sizes(expected))
+        .then(|| format!("its shape is {:?}, but {:?} is expected", actual.shape(), expected.shape()))
+}
+
+fn numbers(tensor: &Tensor) -> Result<Vec<f64>> {
+    Ok(match tensor.dtype() {
+        DType::Complex64 => tensor.raw::<[f32; 2]>()?.as_flattened().iter().map(|&part| part.into()).collect(),
+        _ => tensor.to_f64s()?,
+    })
+}
+
+/// The position of the greatest value; of equal ones, the first.
+fn top(row: &[f64]) -> usize {
+    (1..row.len()).fold(0, |best, index| if row[index] > row[best] { index } else { best })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rows(values: [f32; 4]) -> Tensor {
+        Tensor::from_vec(&[2, 2, 1], values.to_vec()).unwrap()
+    }
+
+    #[test]
+    fn rows_agree_by_their_top_class_and_integers_by_equality() {
+        let reals = Closeness::of(&rows([1.0, 2.0, 3.0, 3.0]), &rows([0.0, 9.0, 3.0, 4.0])).unwrap();
+        assert_eq!((reals.agreement(), reals.max_abs_error), (Some(0.5), 7.0));
+        let integers = Closeness::of(&Tensor::vector(vec![1, 2, 3, 4]), &Tensor::vector(vec![1i64, 2, 3, 9])).unwrap();
+        assert_eq!((integers.agreement(), integers.is_real), (Some(0.75), false));
+    }
+
+    #[test]
+    fn nan_and_other_shapes_are_noticed() {
+        let nan = rows([f32::NAN, 0.0, 0.0, 0.0]);
+        let both = Closeness::of(&nan, &nan).unwrap();
+        assert_eq!((both.actual_nans, both.expected_nans), (1, 1));
+        assert!(Closeness::of(&nan, &Tensor::vector(vec![0f32; 4])).unwrap().mismatch.is_some());
+    }
+}
