@@ -34,7 +34,7 @@ pub fn quantize(
     progress: &Progress,
 ) -> Result<(Module, Summary)> {
     let mut recipe = recipe.clone();
-    let mode = *recipe.mode.get_or_insert(if prepare::has_trained_ranges(&module) { Mode::Int8 } else { Mode::None });
+    let mode = *recipe.mode.get_or_insert_with(|| prepare::trained_mode(&module));
     recipe.check()?;
     let (module, mut summary) = if mode == Mode::None && recipe.rules.is_empty() {
         (module, Summary::unchanged())

@@ -6,8 +6,8 @@ use crate::roles::{is_boundary, is_lookup, is_weighted, weight_operands};
 use crate::weights::{Grouping, WeightFormat};
 use crate::{IntType, Recipe};
 use tflc_ir::contract::{self, Platform, Target};
-use tflc_ir::op::{Reduce, Scales};
-use tflc_ir::{DType, Graph, Node, Op};
+use tflc_ir::op::{Binary, Reduce, Scales};
+use tflc_ir::{DType, Dim, Graph, Node, Op};
 
 /// What a model may compute with.
 #[derive(Debug, Clone, Copy)]
@@ -78,8 +78,17 @@ impl Kernels {
         match &node.op {
             Op::FakeQuant(grid) => grid.scales.len() == 1,
             op if is_boundary(op) || is_weighted(op) => true,
-            op => !expand::is_preferred(graph, node) && self.has_kernel(op, int),
+            Op::Cast(_) => !self.allows_float() && self.casts_integers(graph, node),
+            // LiteRT's 16-bit kernel reads the slope as int8.
+            Op::Binary(Binary::Prelu, _) if int == IntType::Int16 => false,
+            op => !expand::is_required(op) && self.has_kernel(op, int),
         }
+    }
+
+    fn casts_integers(self, graph: &Graph, node: &Node) -> bool {
+        let from = graph.dtype(node.inputs[0]);
+        matches!(from, DType::I8 | DType::U8 | DType::I16 | DType::I32 | DType::I64)
+            && contract::has_plain_kernel(&node.op, from, self.platform)
     }
 
     fn has_kernel(self, op: &Op, int: IntType) -> bool {
@@ -102,12 +111,17 @@ impl Kernels {
             Grouping::Tensor => !matches!(op, Op::DepthwiseConv2d(_)),
             Grouping::Channel => contract::has_per_channel_kernel(op, DType::F32, format.dtype(), self.platform),
             Grouping::Block(size) => {
-                let whole_blocks = matches!(*shape, [_, columns] if columns % size == 0);
+                // With fewer rows, LiteRT takes a kernel that does not read the blocks' scales.
+                let whole_blocks = matches!(*shape, [rows, columns] if rows >= 4 && columns % size == 0);
                 let has_blocks = matches!(op, Op::FullyConnected(_) | Op::EmbeddingLookup) && format.bits == 4;
                 whole_blocks && has_blocks && self.litert_since("2.18")
             }
         };
-        grouped && contract::has_weighted_kernel(op, DType::F32, format.dtype(), self.platform)
+        // LiteRT's own kernel mixes up the rows' scales beyond one batch axis.
+        let batch_axes = |dims: &[Dim]| dims.iter().rev().skip(2).filter(|dim| !dim.is_one()).count();
+        let is_sound = !matches!(op, Op::BatchMatMul { .. })
+            || graph.shape(node.outputs[0]).dims().is_some_and(|dims| batch_axes(dims) <= 1);
+        grouped && is_sound && contract::has_weighted_kernel(op, DType::F32, format.dtype(), self.platform)
     }
 
     fn runs_layer(self, graph: &Graph, node: &Node, int: IntType, format: WeightFormat) -> bool {

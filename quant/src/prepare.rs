@@ -3,7 +3,7 @@
 //! The steps depend on no option, so that saved statistics fit any later conversion.
 
 use crate::roles::{is_real, is_weighted, part_of};
-use crate::{QuantError, Range, Result};
+use crate::{Mode, QuantError, Range, Result};
 use std::collections::HashMap;
 use std::sync::Arc;
 use tflc_ir::op::{Activation, Binary, Grid, Scales, Ties};
@@ -18,8 +18,15 @@ pub(crate) struct Trained {
     pub constants: HashMap<(GraphId, ValueId), Arc<Grid>>,
 }
 
-pub(crate) fn has_trained_ranges(module: &Module) -> bool {
-    module.graphs.iter().flat_map(Graph::nodes).any(|node| matches!(node.op, Op::FakeQuant(_)))
+/// The mode that keeps what was trained: integer activations only if some have a trained range.
+pub(crate) fn trained_mode(module: &Module) -> Mode {
+    let mode_of = |graph: &Graph, node: &Node| match node.op {
+        Op::FakeQuant(_) if graph.constant(node.inputs[0]).is_some() => Mode::WeightOnly,
+        Op::FakeQuant(_) => Mode::Int8,
+        _ => Mode::None,
+    };
+    let modes = module.graphs.iter().flat_map(|graph| graph.nodes().map(move |node| mode_of(graph, node)));
+    modes.max().unwrap_or(Mode::None)
 }
 
 /// Makes all weights plain float32 constants.

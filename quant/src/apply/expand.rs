@@ -1,5 +1,6 @@
 //! Expands operators without a sound integer kernel into operators that have one.
 
+use crate::affine::SCALES;
 use crate::kernels::Kernels;
 use crate::plan::{GraphPlan, NodePlan};
 use crate::roles::part_of;
@@ -20,26 +21,23 @@ enum Arg {
 pub(crate) struct Step {
     pub op: Op,
     args: Vec<Arg>,
-    /// The range of the step's result, given that of the whole expansion's.
-    range: fn(Range) -> Range,
+    /// The range of the step's result, given those of the expanded node's operands and of its result.
+    range: fn([Range; 2], Range) -> Range,
 }
 
-fn step<const N: usize>(op: impl Into<Op>, args: [Arg; N], range: fn(Range) -> Range) -> Step {
+fn step<const N: usize>(op: impl Into<Op>, args: [Arg; N], range: fn([Range; 2], Range) -> Range) -> Step {
     Step { op: op.into(), args: args.into(), range }
 }
 
 fn last<const N: usize>(op: impl Into<Op>, args: [Arg; N]) -> Step {
-    step(op, args, |result| result)
+    step(op, args, |_, result| result)
 }
 
-/// Whether to expand a node even where its own kernel exists.
-pub(crate) fn is_preferred(graph: &Graph, node: &Node) -> bool {
-    match node.op {
-        // NEG negates the codes and forgets the zero point; the other two ignore quantization.
-        Op::Unary(Unary::Neg | Unary::ZerosLike) | Op::Cast(_) => true,
-        Op::Binary(Binary::Div, _) => graph.constant(node.inputs[1]).is_some(),
-        _ => false,
-    }
+/// Whether an operator's integer kernels give wrong values, so that it has to be expanded.
+///
+/// NEG forgets the zero point, ZEROS_LIKE ignores it, and DIV gives garbage for quotients below one step.
+pub(crate) fn is_required(op: &Op) -> bool {
+    matches!(op, Op::Unary(Unary::Neg | Unary::ZerosLike) | Op::Binary(Binary::Div, _))
 }
 
 /// The steps that compute the same as `node`. The last gives its result.
@@ -54,26 +52,38 @@ pub(crate) fn steps(graph: &Graph, node: &Node) -> Option<Vec<Step>> {
         Op::Unary(Unary::ReluN1To1) => clamp(-1.0, 1.0),
         Op::Unary(Unary::Relu0To1) => clamp(0.0, 1.0),
         Op::Unary(Unary::HardSwish) => vec![
-            step(Op::Binary(Binary::Add, Activation::Relu6), [X, Scalar(3.0)], |_| Range::new(0.0, 6.0)),
-            step(Op::MUL, [Step(0), Scalar(1.0 / 6.0)], |_| Range::new(0.0, 1.0)),
+            step(Op::Binary(Binary::Add, Activation::Relu6), [X, Scalar(3.0)], |_, _| Range::new(0.0, 6.0)),
+            step(Op::MUL, [Step(0), Scalar(1.0 / 6.0)], |_, _| Range::new(0.0, 1.0)),
             last(Op::MUL, [X, Step(1)]),
         ],
         Op::Unary(Unary::Elu) => vec![
-            step(Binary::Minimum, [X, Scalar(0.0)], |_| Range::new(-12.0, 0.0)),
-            step(Unary::Exp, [Step(0)], |_| Range::new(0.0, 1.0)),
-            step(Op::SUB, [Step(1), Scalar(1.0)], |_| Range::new(-1.0, 0.0)),
+            step(Binary::Minimum, [X, Scalar(0.0)], |_, _| Range::new(-12.0, 0.0)),
+            step(Unary::Exp, [Step(0)], |_, _| Range::new(0.0, 1.0)),
+            step(Op::SUB, [Step(1), Scalar(1.0)], |_, _| Range::new(-1.0, 0.0)),
             last(Binary::Maximum, [X, Step(2)]),
         ],
+        Op::Binary(Binary::Prelu, _) => vec![
+            step(Binary::Minimum, [X, Scalar(0.0)], |[x, _], _| x.clamped_to(Range::at_most(0.0)).hull(Range::ZERO)),
+            step(Op::MUL, [Step(0), Operand(1)], |_, result| result),
+            step(Unary::Relu, [X], |[x, _], _| x.clamped_to(Range::at_least(0.0))),
+            last(Op::ADD, [Step(1), Step(2)]),
+        ],
         Op::Binary(Binary::SquaredDifference, _) => vec![
-            step(Op::SUB, [X, Operand(1)], |square| Range::around_zero(square.magnitude().sqrt())),
+            step(Op::SUB, [X, Operand(1)], |_, square| Range::around_zero(square.magnitude().sqrt())),
             last(Op::MUL, [Step(0), Step(0)]),
         ],
-        Op::Binary(Binary::Div, activation) => {
-            vec![last(
-                Op::Binary(Binary::Mul, activation),
-                [X, Arg::Constant(reciprocal(graph.constant(node.inputs[1])?)?)],
-            )]
-        }
+        Op::Binary(Binary::Div, activation) => match graph.constant(node.inputs[1]) {
+            Some(divisor) => vec![last(Op::Binary(Binary::Mul, activation), [X, Arg::Constant(reciprocal(divisor)?)])],
+            // The plan sees to it that the divisor is not negative.
+            None => vec![
+                step(Unary::Rsqrt, [Operand(1)], |[_, divisor], _| Range::new(0.0, least_divisor(divisor).powf(-0.5))),
+                step(Op::MUL, [X, Step(0)], |[x, divisor], quotient| {
+                    let limits = Range::around_zero(quotient.magnitude() * divisor.max.sqrt());
+                    x.scaled(least_divisor(divisor).powf(-0.5)).clamped_to(limits)
+                }),
+                last(Op::Binary(Binary::Mul, activation), [Step(1), Step(0)]),
+            ],
+        },
         Op::Binary(Binary::Pow, _) if graph.shape(node.inputs[0]).same_as(graph.shape(node.outputs[0])) => {
             power(graph.constant(node.inputs[1])?.uniform()?)?
         }
@@ -92,11 +102,16 @@ fn power(exponent: f64) -> Option<Vec<Step>> {
         0.5 => vec![last(Unary::Sqrt, [X])],
         2.0 => vec![last(Op::MUL, [X, X])],
         3.0 => vec![
-            step(Op::MUL, [X, X], |cube| Range::new(0.0, cube.magnitude().cbrt().powi(2))),
+            step(Op::MUL, [X, X], |_, cube| Range::new(0.0, cube.magnitude().cbrt().powi(2))),
             last(Op::MUL, [Step(0), X]),
         ],
         _ => return None,
     })
+}
+
+/// Where a divisor reaches zero, the quotient has to be one that is thrown away.
+fn least_divisor(divisor: Range) -> f32 {
+    if divisor.min > 0.0 { divisor.min } else { (divisor.max / 256.0).max(SCALES.min) }
 }
 
 fn reciprocal(divisor: &Tensor) -> Option<Tensor> {
@@ -115,10 +130,11 @@ pub(super) fn all(graph: &mut Graph, plan: &mut GraphPlan, kernels: Kernels) -> 
 
 fn replace(graph: &mut Graph, plan: &mut GraphPlan, node: &Node, steps: Vec<Step>) -> Result<()> {
     let (original, result) = (plan[node.id].clone(), plan[node.outputs[0]].range);
+    let operands = [0, 1].map(|at| node.input(at).map_or(Range::ALL, |v| plan[v].range.clamped_to(original.sees(at))));
     let (mut results, count) = (Vec::new(), steps.len());
     for Step { op, args, range } in steps {
         // A step that selects among its operands sees no more of them than it gives.
-        let limits = if crate::roles::only_selects(&op) { range(result) } else { Range::ALL };
+        let limits = if crate::roles::only_selects(&op) { range(operands, result) } else { Range::ALL };
         let sees = args
             .iter()
             .map(|arg| if let Arg::Operand(at) = arg { limits.clamped_to(original.sees(*at)) } else { limits })
@@ -135,7 +151,7 @@ fn replace(graph: &mut Graph, plan: &mut GraphPlan, node: &Node, steps: Vec<Step
         plan.grow_to(graph);
         let value = graph.node(id).outputs[0];
         plan[id] = NodePlan { sees, ..original.clone() };
-        plan[value].range = range(result);
+        plan[value].range = range(operands, result);
         results.push(value);
     }
     Ok(())

@@ -14,13 +14,9 @@ impl Rewriter<'_> {
     pub(super) fn guard(&mut self, node: &Node) -> Result<()> {
         match &node.op {
             Op::FakeQuant(_) => self.remove_fake_quant(node),
-            // The kernels fail the whole run on a negative operand, or on a divisor of zero.
+            // The kernels fail the whole run on a negative operand.
             Op::Unary(Unary::Sqrt | Unary::Rsqrt) => self.limit(node, 0, Range::at_least(0.0), 0.0),
-            Op::Binary(Binary::Div, _) => {
-                let step = self.grid_of(node, 1).scale;
-                let negative = self.plan[node.inputs[1]].range.min < 0.0;
-                self.limit(node, 1, if negative { Range::at_most(-step) } else { Range::at_least(step) }, 0.0)
-            }
+            Op::Cast(_) => self.integer_cast(node),
             Op::Compare(_) => self.rescale_comparison(node),
             _ => Ok(()),
         }

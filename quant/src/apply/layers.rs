@@ -3,15 +3,15 @@
 use super::Rewriter;
 use super::floors::MAX_BIAS_CODE;
 use crate::plan::{GraphPlan, NodePlan, Scheme, Weights, survives_float16};
-use crate::roles::{WeightOperand, is_lookup, real_operands, weight_operands};
+use crate::roles::{WeightOperand, is_lookup, part_of, real_operands, weight_operands};
 use crate::weights::{Grouping, Layout, WeightFormat, covering_scales};
 use crate::{Affine, IntType, QuantError, Range, Result};
 use half::f16;
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
-use tflc_ir::op::{Binary, Dense, Lstm, Scales};
-use tflc_ir::{DType, Graph, Node, Op, Quant, Tensor, Type, ValueId};
+use tflc_ir::op::{Activation, Binary, Dense, Lstm, Scales};
+use tflc_ir::{DType, Graph, Node, NodeId, Op, Quant, Tensor, Type, ValueId};
 
 /// The greatest code of a 64-bit bias. Vela takes 40 bits.
 const MAX_WIDE_BIAS_CODE: f32 = (1u64 << 38) as f32;
@@ -97,7 +97,21 @@ impl Rewriter<'_> {
         if dynamic {
             self.graph.set_op(node.id, with_asymmetric_inputs(&node.op));
         }
+        if let Grouping::Block(_) = format.grouping {
+            self.split_off_activation(node.id);
+        }
         Ok(())
+    }
+
+    /// LiteRT's kernel for blocks of weights ignores a fused activation.
+    fn split_off_activation(&mut self, id: NodeId) {
+        let node = self.graph.node(id).clone();
+        if let Some((clamp, op)) = node.op.activation().as_unary().zip(node.op.with_activation(Activation::None)) {
+            let results = vec![self.graph.ty(node.outputs[0]).clone()];
+            let layer = self.graph.add_node(op.clone(), &node.inputs, results, part_of(&node, &op));
+            self.graph.set_op(id, clamp.into());
+            self.graph.set_inputs(id, &[self.graph.node(layer).outputs[0]]);
+        }
     }
 
     fn convert_weights(&mut self, stored: ValueId) -> Result<ValueId> {

@@ -1,5 +1,6 @@
 //! Turns a float module and a plan into a quantized module. Nothing here weighs accuracy.
 
+pub(crate) mod cast;
 mod classes;
 mod convert;
 pub(crate) mod expand;

@@ -1,7 +1,8 @@
 //! Interval arithmetic, for results whose range was neither trained nor observed.
 
 use crate::Range;
-use crate::roles::{real_operands, shares_scale};
+use crate::roles::{real_operands, shares_scale, weight_operands};
+use crate::weights::{Grouping, Layout};
 use tflc_ir::op::{Binary, Reduce, Scales, Unary};
 use tflc_ir::{DType, Graph, Node, Op, ValueId};
 
@@ -26,6 +27,40 @@ pub(crate) fn results(graph: &Graph, node: &Node, range: impl Fn(ValueId) -> Ran
     };
     let known = if unclamped.min <= unclamped.max { unclamped } else { Range::ALL };
     known.clamped_to(node.op.activation().bounds().into())
+}
+
+/// How much a layer's weights can amplify its data.
+pub(super) struct Gain {
+    /// The greatest sum of the magnitudes in one output channel.
+    pub worst: f32,
+    /// How many times that exceeds the gain on uncorrelated data.
+    pub slack: f32,
+    bias: Range,
+}
+
+impl Gain {
+    /// The gain of a convolution or dense layer with constant weights.
+    pub(super) fn of(graph: &Graph, node: &Node) -> Option<Self> {
+        let Scales::Weighted { bias, .. } = node.op.facts().scales else { return None };
+        let weights = *weight_operands(graph, node).first()?;
+        let tensor = weights.tensor(graph, node);
+        let layout = Layout::new(tensor.shape(), weights.axis, Grouping::Channel);
+        let (mut sums, mut squares) = (vec![0.0; layout.groups], vec![0.0; layout.groups]);
+        for (index, run) in tensor.values::<f32>().ok()?.chunks(layout.run).enumerate() {
+            sums[index % layout.groups] += run.iter().map(|w| w.abs()).sum::<f32>();
+            squares[index % layout.groups] += run.iter().map(|w| w * w).sum::<f32>();
+        }
+        let worst = Range::of(&sums).magnitude();
+        let bias = node.input(bias).and_then(|bias| graph.constant(bias)?.values().ok());
+        let slack = (worst / Range::of(&squares).magnitude().sqrt()).max(1.0);
+        Some(Self { worst, slack, bias: bias.map_or(Range::ZERO, |bias| Range::of(&bias)) })
+    }
+
+    /// A range that holds the layer's results for any data within `data`.
+    pub(super) fn results(&self, node: &Node, data: Range) -> Range {
+        let reach = if data.is_bounded() { self.worst * data.magnitude() } else { f32::INFINITY };
+        Range::new(self.bias.min - reach, self.bias.max + reach).clamped_to(node.op.activation().bounds().into())
+    }
 }
 
 /// The limits that a clamping operator puts on its result.

@@ -120,7 +120,7 @@ pub(crate) fn survives_float16(tensor: &Tensor) -> bool {
 fn trained_wide(graph: &Graph, look: bool) -> Vec<bool> {
     let mut wide = vec![false; graph.node_slots()];
     let is_wide = |op: &Op| match op {
-        Op::FakeQuant(grid) => Some(i64::from(grid.highest) - i64::from(grid.lowest) > 255),
+        Op::FakeQuant(grid) => Some(levels(grid) > 256),
         _ => None,
     };
     let order = if look { graph.schedule() } else { Vec::new() };
@@ -162,14 +162,29 @@ pub(super) fn trained_weights(plan: &mut Plan, module: &Module, trained: &Traine
             let mut scales = covering_scales(&magnitudes, format);
             for (group, (scale, magnitude)) in scales.iter_mut().zip(magnitudes).enumerate() {
                 let fits = |step: &f32| *step > 0.0 && magnitude / step < format.max_code() + 0.5;
-                *scale = step_of(grid, weights.axis, format.grouping, group)
-                    .filter(fits)
-                    .map_or(*scale, |step| format.storable(step));
+                if let Some(step) = step_of(grid, weights.axis, format.grouping, group).filter(fits) {
+                    *scale = format.storable(step / refinement(grid, format, magnitude / step));
+                }
             }
             plan[node.id].weights = Some(Arc::new(Weights { scales, codes: None }));
         }
     }
+    if trained.constants.values().any(|grid| levels(grid) > 256) {
+        plan.warnings.push(
+            "weights that were trained with more than 8 bits are rounded to 8, as the kernels take no more".into(),
+        );
+    }
     Ok(())
+}
+
+/// How many codes to put into one trained step. With few levels, the bias would otherwise be as coarse as the weights.
+fn refinement(grid: &Grid, format: WeightFormat, greatest_code: f32) -> f32 {
+    let has_room = levels(grid) < format.max_code() as i64;
+    if has_room { (format.max_code() / greatest_code.round().max(1.0)).log2().floor().exp2() } else { 1.0 }
+}
+
+fn levels(grid: &Grid) -> i64 {
+    i64::from(grid.highest) - i64::from(grid.lowest) + 1
 }
 
 fn step_of(grid: &Grid, axis: usize, grouping: Grouping, group: usize) -> Option<f32> {

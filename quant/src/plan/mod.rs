@@ -4,8 +4,10 @@
 //! legal model from whatever it holds, provided that each node's scheme came from
 //! [`Kernels::fit`] and that the values of integer nodes have bounded ranges.
 
+mod biases;
 pub(crate) mod bounds;
 mod choose;
+mod estimate;
 mod ranges;
 mod scheme;
 mod visible;
@@ -19,7 +21,7 @@ use crate::prepare::Trained;
 use crate::{Affine, IntType, IoType, Range, Recipe, Result, Statistics};
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
-use tflc_ir::{Graph, GraphId, Module, NodeId, ValueId};
+use tflc_ir::{Graph, GraphId, Module, Node, NodeId, ValueId};
 
 /// How to quantize one float module. Index it by [`GraphId`].
 #[derive(Debug, Clone)]
@@ -127,10 +129,21 @@ impl Plan {
         choose::schemes(&mut plan, module, recipe, trained)?;
         if recipe.needs_ranges() {
             ranges::assign(&mut plan, module, recipe, statistics);
+            estimate::missing_ranges(&mut plan, module, statistics);
             widen::fragile_nodes(&mut plan, module, statistics);
+            biases::clamp_unseen(&mut plan, module);
         }
         choose::trained_weights(&mut plan, module, trained)?;
         Ok(plan)
+    }
+
+    /// Gives a node the scheme nearest to `wanted`, and `reason` if that changes it.
+    pub(crate) fn reassign(&mut self, module: &Module, id: GraphId, node: &Node, wanted: Scheme, reason: Reason) {
+        let scheme = self.kernels.fit(module.graph(id), node, wanted).0;
+        let entry = &mut self[id][node.id];
+        if scheme != entry.scheme {
+            (entry.scheme, entry.reason) = (scheme, Some(reason));
+        }
     }
 }
 

@@ -33,23 +33,24 @@ pub(super) fn trained_value(grid: &Grid) -> ValuePlan {
 /// The range that each value holds. It is unbounded where nothing is known.
 fn forward(plan: &mut GraphPlan, graph: &Graph, order: &[NodeId], observed: Observations) -> Vec<Range> {
     let mut held = vec![Range::ALL; graph.value_slots()];
-    let mut measured = vec![false; graph.value_slots()];
     let known = |plan: &GraphPlan, value: ValueId| match plan[value].pinned {
         true => Some(plan[value].range),
         false => observed.get(value).map(|observed| observed.range()),
     };
+    let data = graph.nodes().flat_map(|node| data_operands(graph, node)).map(|(_, value)| value);
+    let mut measured = vec![false; graph.value_slots()];
+    for value in data.chain(graph.outputs().iter().map(|port| port.value)) {
+        if let Some(tensor) = graph.constant(value)
+            && !std::mem::replace(&mut measured[value.index()], true)
+        {
+            let range = tensor.values().map_or(Range::EMPTY, |values| Range::of(&values));
+            held[value.index()] = if range.is_empty() { Range::ZERO } else { range };
+        }
+    }
     for port in graph.inputs() {
         held[port.value.index()] = known(plan, port.value).unwrap_or(Range::ALL);
     }
     for node in order.iter().map(|&id| graph.node(id)) {
-        for (_, value) in data_operands(graph, node) {
-            if let Some(tensor) = graph.constant(value)
-                && !std::mem::replace(&mut measured[value.index()], true)
-            {
-                let range = tensor.values().map_or(Range::EMPTY, |values| Range::of(&values));
-                held[value.index()] = if range.is_empty() { Range::ZERO } else { range };
-            }
-        }
         match &node.op {
             Op::FakeQuant(grid) if grid.scales.len() == 1 && !plan[node.outputs[0]].pinned => {
                 plan[node.outputs[0]] = trained_value(grid);

@@ -45,7 +45,10 @@ impl Sight<'_> {
             Op::LogSoftmax if self.int.is_some() => self.below_peak(FLOAT_TAIL),
             // Ties among clamped values would change the indices, so leave ample room.
             Op::ArgMax(_) if self.on_last_axis() => self.below_peak(8.0 * self.peak_span()),
-            Op::TopK => Range::at_least(self.needed.min - 8.0 * self.needed.span()),
+            Op::TopK if self.held_by(0).span() > 8.0 * self.needed.span() => {
+                Range::at_least(self.needed.min - self.needed.span())
+            }
+            Op::TopK => Range::ALL,
             Op::Unique(_) => Range::ALL,
             Op::FakeQuant(_) => self.needed,
             op if only_selects(op) => self.needed,
