@@ -88,9 +88,11 @@ fn patterns(op: &Op) -> &'static [Rule] {
             normalization::softmax,
             arithmetic::reciprocal_root,
         ],
-        Op::Binary(Binary::Add | Binary::Sub, _) => &[activations::two_slopes],
+        Op::Binary(Binary::Add | Binary::Sub, _) => &[activations::two_slopes, normalization::center_first],
         Op::Binary(Binary::Maximum, _) => &[activations::leaky_maximum, activations::clamp],
-        Op::Binary(Binary::Minimum, _) | Op::Unary(Unary::Relu | Unary::Relu6) => &[activations::clamp],
+        Op::Binary(Binary::Minimum, _) | Op::Unary(Unary::Relu | Unary::Relu6) => {
+            &[activations::clamp, normalization::plain_variance]
+        }
         Op::Select | Op::SelectV2 => &[activations::leaky_select],
         Op::Unary(Unary::Square) => &[arithmetic::squared_difference],
         Op::BatchToSpace => &[padding::dilate],
@@ -111,7 +113,7 @@ fn fusions(op: &Op) -> &'static [Rule] {
         Op::Conv2d(_) | Op::DepthwiseConv2d(_) => &[padding::absorb_pad, layers::absorb_input_scale],
         Op::MaxPool(_) => &[padding::absorb_pad],
         Op::FullyConnected(_) => &[layers::absorb_input_scale, reshapes::dense_reads_rows],
-        Op::Reshape => &[reshapes::merge, reshapes::dense_keeps_dims],
+        Op::Reshape => &[reshapes::merge, reshapes::dense_keeps_dims, reshapes::into_reduction],
         Op::BatchToSpace => &[padding::dilate],
         Op::BatchMatMul { .. } => &[transposes::into_matmul],
         Op::Transpose => &[transposes::merge],

@@ -1,4 +1,4 @@
-//! Recognises normalizations along the last axis.
+//! Recognises normalizations, and shortens them.
 
 use tflc_ir::op::{Binary, Reduce, Unary};
 use tflc_ir::{Graph, Node, Op, ValueId};
@@ -38,4 +38,57 @@ pub fn softmax(graph: &Graph, root: &Node) -> Result<Patch, Skip> {
     let shifted = made_by(graph, made_by(graph, exponentials, Unary::Exp).or_skip()?[0], Op::SUB).or_skip()?;
     (reduced_row(graph, shifted[1], Reduce::Max) == Some(shifted[0])).or_skip()?;
     Ok(Patch::apply(Op::Softmax { beta: 1.0 }, [shifted[0]]))
+}
+
+/// TensorFlow writes a layer norm as `x * k + (beta - mean * k)` with `k = r * gamma`, which suits a batch norm, whose
+/// `k` is small. Where `k` is as large as `x`, `(x - mean) * r * gamma + beta` is shorter and cancels no digits.
+pub fn center_first(graph: &Graph, root: &Node) -> Result<Patch, Skip> {
+    (root.op == Op::ADD && is_float(graph, root)).or_skip()?;
+    let recognise = |(scaled, shift): (ValueId, ValueId)| {
+        let operands = made_by(graph, scaled, Op::MUL).filter(|_| graph.has_one_use(scaled))?;
+        either_order(operands).into_iter().find_map(|(x, k)| {
+            let (r, gamma) = with_constant(graph, graph.producer(k).filter(|node| node.op == Op::MUL)?)?;
+            let widened = has_result_shape(graph, root, k) && !has_result_shape(graph, root, r);
+            (widened && graph.uses(k).len() == 2 && graph.has_one_use(shift)).then_some(())?;
+            let (mean, beta) = mean_and_offset(graph, shift, k)?;
+            let normalized = Patch::from(x).then(Op::SUB, mean).then(Op::MUL, r).then(Op::MUL, gamma);
+            Some(beta.into_iter().fold(normalized, |y, beta| y.then(Op::ADD, beta)))
+        })
+    };
+    either_order(&root.inputs).into_iter().find_map(recognise).or_skip()
+}
+
+/// `shift` as `beta - mean * k`, `-mean * k + beta` or `-mean * k`.
+fn mean_and_offset(graph: &Graph, shift: ValueId, k: ValueId) -> Option<(ValueId, Option<ValueId>)> {
+    let factor =
+        |product| Some(either_order(made_by(graph, product, Op::MUL)?).into_iter().find(|pair| pair.1 == k)?.0);
+    let negated = |product| Some(made_by(graph, factor(product)?, Unary::Neg)?[0]);
+    if let Some(&[beta, product]) = made_by(graph, shift, Op::SUB) {
+        return Some((factor(product)?, Some(beta)));
+    }
+    match made_by(graph, shift, Op::ADD) {
+        Some(terms) => {
+            either_order(terms).into_iter().find_map(|(product, beta)| Some((negated(product)?, Some(beta))))
+        }
+        None => Some((negated(shift)?, None)),
+    }
+}
+
+/// The input and the axes of a mean that keeps its axes.
+fn mean_of(graph: &Graph, value: ValueId) -> Option<(ValueId, Vec<i64>)> {
+    let operands = made_by(graph, value, Op::Reduce { kind: Reduce::Mean, keep_dims: true })?;
+    Some((operands[0], ints(graph, operands[1])?))
+}
+
+/// `relu(mean(d²) - mean(d)²)` with `d = x - mean(x)` becomes `mean(d²)`: the mean of `d` is only rounding error.
+pub fn plain_variance(graph: &Graph, root: &Node) -> Result<Patch, Skip> {
+    let recognise = || {
+        let &[variance, correction] = made_by(graph, root.inputs[0], Op::SUB)? else { return None };
+        let (d, axes) = mean_of(graph, made_by(graph, correction, Unary::Square)?[0])?;
+        let &[x, mean] = made_by(graph, d, Op::SUB)? else { return None };
+        let (squares, variance_axes) = mean_of(graph, variance)?;
+        let centered = mean_of(graph, mean)? == (x, variance_axes.clone()) && axes == variance_axes;
+        (centered && made_by(graph, squares, Unary::Square)? == [d]).then_some(variance.into())
+    };
+    recognise().filter(|_| root.op == Unary::Relu.into() && is_float(graph, root)).or_skip()
 }

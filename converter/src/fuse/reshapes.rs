@@ -1,6 +1,7 @@
 //! Removes and merges operators that leave the elements in their order.
 
 use tflc_ir::op::Dense;
+use tflc_ir::shape::resolve_axis;
 use tflc_ir::{Dim, Graph, Node, Op, Shape, ValueId};
 
 use super::matching::*;
@@ -43,6 +44,19 @@ pub fn merge(graph: &Graph, root: &Node) -> Result<Patch, Skip> {
     let inner = graph.producer(root.inputs[0]).or_skip()?;
     matches!(inner.op, Op::Reshape | Op::Squeeze { .. } | Op::ExpandDims).or_skip()?;
     Ok(Patch::copy(root).with_operand(0, inner.inputs[0]))
+}
+
+/// A reshape that puts back the axes of a reduction, or takes them out, becomes its `keep_dims` option.
+pub fn into_reduction(graph: &Graph, root: &Node) -> Result<Patch, Skip> {
+    let reduction = graph.producer(root.inputs[0]).filter(|_| graph.has_one_use(root.inputs[0])).or_skip()?;
+    let Op::Reduce { kind, keep_dims } = reduction.op else { return Err(Skip::NoMatch) };
+    let dims = graph.shape(reduction.inputs[0]).dims().or_skip()?;
+    let axes = ints(graph, reduction.inputs[1]).or_skip()?;
+    let is_reduced = |axis: usize| axes.iter().any(|&listed| resolve_axis(listed, dims.len()).ok() == Some(axis));
+    let other_way =
+        |(axis, &dim): (usize, &Dim)| if is_reduced(axis) { (!keep_dims).then_some(1.into()) } else { Some(dim) };
+    dims.iter().enumerate().filter_map(other_way).collect::<Shape>().same_as(graph.shape(root.outputs[0])).or_skip()?;
+    Ok(Patch::copy(reduction).with_op(Op::Reduce { kind, keep_dims: !keep_dims }))
 }
 
 pub fn drop_empty_parts(graph: &Graph, root: &Node) -> Result<Patch, Skip> {

@@ -152,3 +152,48 @@ fn dropout_that_keeps_everything_vanishes() {
         net.op(Unary::Neg, &[y])
     });
 }
+
+fn mean(net: &mut Net, x: ValueId, axis: i32) -> ValueId {
+    let axes = net.b.ints(&[axis]);
+    net.op(Op::Reduce { kind: Reduce::Mean, keep_dims: true }, &[x, axes])
+}
+
+/// As `tf.nn.moments` and `tf.nn.batch_normalization` write it.
+fn normalize(net: &mut Net, x: ValueId, axis: i32, correction_axis: i32) -> ValueId {
+    let center = mean(net, x, axis);
+    let d = net.op(Op::SUB, &[x, center]);
+    let (squares, drift) = (net.op(Unary::Square, &[d]), mean(net, d, correction_axis));
+    let (variance, correction) = (mean(net, squares, axis), net.op(Unary::Square, &[drift]));
+    let variance = net.op(Op::SUB, &[variance, correction]);
+    let variance = net.by(Binary::Maximum, variance, 0.0);
+    let variance = net.by(Op::ADD, variance, 1e-3);
+    let r = net.op(Unary::Rsqrt, &[variance]);
+    let k = net.with(Op::MUL, r, &[16]);
+    let (scaled, moved, beta) = (net.op(Op::MUL, &[x, k]), net.op(Op::MUL, &[center, k]), net.weights(&[16]));
+    let shift = net.op(Op::SUB, &[beta, moved]);
+    net.op(Op::ADD, &[scaled, shift])
+}
+
+#[test]
+fn a_layer_norm_is_centered_once() {
+    let (mean, shape) = ("MEAN<keep_dims>", [2, 5, 16]);
+    let variance = format!("{mean} SQUARED_DIFFERENCE {mean}");
+    check(&shape, &format!("{variance} ADD RSQRT SUB MUL MUL ADD"), |net, x| normalize(net, x, 2, 2));
+    // An instance norm's factors are small, so it is cheaper as it was written.
+    check(&shape, &format!("{variance} ADD RSQRT MUL MUL MUL SUB ADD"), |net, x| normalize(net, x, 1, 1));
+    let mut net = Net::new(3);
+    let x = net.input(&shape);
+    let y = normalize(&mut net, x, 2, 1);
+    assert!(operators(&net.optimized(&[y])).contains("SUB<Relu>"));
+}
+
+#[test]
+fn a_reduction_takes_over_a_reshape_of_its_own_axes() {
+    for (target, expected) in [([2, 1, 16], "MEAN<keep_dims>"), ([1, 2, 16], "MEAN RESHAPE")] {
+        check(&[2, 5, 16], expected, |net, x| {
+            let axes = net.b.ints(&[-2]);
+            let pooled = net.op(Op::Reduce { kind: Reduce::Mean, keep_dims: false }, &[x, axes]);
+            net.reshape(pooled, &target)
+        });
+    }
+}
