@@ -3,7 +3,7 @@
 use crate::plan::Plan;
 use crate::prepare::{self, Trained};
 use crate::roles::is_numeric;
-use crate::statistics::fingerprint;
+use crate::statistics::{Detail, fingerprint};
 use crate::{IoType, Mode, Progress, QuantError, Recipe, Result, Statistics, Summary};
 use std::borrow::Cow;
 use tflc_ir::{Module, Op};
@@ -21,7 +21,7 @@ pub enum Calibration<'a> {
 pub fn calibrate(mut module: Module, samples: &dyn Samples, progress: &Progress) -> Result<Statistics> {
     prepare::weights(&mut module)?;
     prepare::activations(&mut module)?;
-    let mut statistics = Statistics::gather(&module, samples, true, progress)?;
+    let mut statistics = Statistics::gather(&module, samples, &|_| Detail::Histograms, progress)?;
     statistics.model = Some(fingerprint(&module));
     Ok(statistics)
 }
@@ -40,7 +40,7 @@ pub fn quantize(
         (module, Summary::unchanged())
     } else {
         let mut job = Job::new(module, &recipe, calibration, progress)?;
-        let plan = job.best_plan()?;
+        let plan = crate::refine::run(&mut job)?;
         let samples = job.statistics.as_ref().map_or(0, |statistics| statistics.samples());
         (plan.apply(&job.module)?, Summary::new(&job.module, &plan, mode, samples))
     };
@@ -100,9 +100,10 @@ impl<'a> Job<'a> {
     }
 
     /// Takes the statistics of the module as it is now, if there are samples and ranges are needed.
-    pub fn measure(&mut self, histograms: bool) -> Result<()> {
+    pub fn measure(&mut self) -> Result<()> {
         if let Some(samples) = self.samples.filter(|_| self.recipe.needs_ranges()) {
-            self.statistics = Some(Cow::Owned(Statistics::gather(&self.module, samples, histograms, self.progress)?));
+            self.statistics =
+                Some(Cow::Owned(Statistics::gather(&self.module, samples, &|_| Detail::Ranges, self.progress)?));
         }
         Ok(())
     }
@@ -111,17 +112,15 @@ impl<'a> Job<'a> {
     pub fn plan(&self) -> Result<Plan> {
         Plan::new(&self.module, self.recipe, &self.trained, self.statistics.as_deref())
     }
-
-    fn best_plan(&mut self) -> Result<Plan> {
-        self.measure(false)?;
-        self.plan()
-    }
 }
 
 impl Recipe {
     fn check(&self) -> Result<()> {
         if let Some((rule, fault)) = self.rules.iter().find_map(|rule| Some((rule, rule.fault()?))) {
             return Err(QuantError::InvalidRule(format!("in {}, {fault}", rule.describe())));
+        }
+        if let Some(fault) = self.methods.fault() {
+            return Err(QuantError::InvalidRule(fault.into()));
         }
         match [self.input_type, self.output_type].into_iter().find(|ty| *ty != IoType::Float32) {
             Some(ty) if !self.needs_ranges() => Err(QuantError::IoNeedsIntegers(ty)),

@@ -15,6 +15,7 @@ pub mod plan;
 mod prepare;
 mod range;
 mod recipe;
+pub mod refine;
 pub mod roles;
 mod sets;
 pub mod statistics;
@@ -25,7 +26,7 @@ pub use affine::{Affine, IntType};
 pub use error::{QuantError, Result};
 pub use job::{Calibration, calibrate, quantize};
 pub use range::Range;
-pub use recipe::{Effort, Granularity, IoType, Mode, Recipe, RecipeError, Rule, UnknownChoice};
+pub use recipe::{Effort, Granularity, IoType, Methods, Mode, Recipe, RecipeError, Rule, UnknownChoice};
 pub use statistics::Statistics;
 pub use summary::{Exception, Summary};
 

@@ -100,6 +100,9 @@ pub enum Reason {
     UnevenParts,
     LongSoftmax,
     RowScales,
+    Transformer,
+    Sensitive,
+    WideOutput,
 }
 
 impl fmt::Display for Reason {
@@ -122,6 +125,11 @@ impl fmt::Display for Reason {
             Self::Cancellation => "it evens out values of very different sizes, which one scale cannot hold",
             Self::UnevenParts => "one scale would erase the smaller parts of a concatenation",
             Self::LongSoftmax => "the 8-bit reference kernel aborts on flat rows of over 512 elements",
+            Self::Transformer => "normalizations, attention and the stream between them do not bear 8 bits",
+            Self::Sensitive => "four bits would cost these weights most accuracy for the bytes saved",
+            Self::WideOutput => {
+                "the top scores stretch the range of the outputs, and this small layer is cheap to widen"
+            }
             Self::RowScales => "a table keeps a scale for each row only if the result is float",
         })
     }

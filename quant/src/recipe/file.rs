@@ -1,6 +1,6 @@
 //! A recipe as a TOML file.
 
-use super::{Effort, IoType, Mode, Recipe, Rule};
+use super::{Effort, IoType, Methods, Mode, Recipe, Rule};
 use crate::Range;
 use serde::{Deserialize, Serialize};
 use std::fmt::Display;
@@ -32,6 +32,7 @@ struct File {
     default_range: Option<Spanned<Range>>,
     min_sqnr: Option<f64>,
     max_size: Option<u64>,
+    methods: Option<Methods>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     rule: Vec<Spanned<Rule>>,
 }
@@ -104,6 +105,7 @@ impl Recipe {
             default_range: file.default_range.map(Spanned::into_inner),
             min_sqnr: file.min_sqnr,
             max_size: file.max_size,
+            methods: file.methods.unwrap_or_default(),
             rules: file.rule.into_iter().map(|rule| source.rule(rule)).collect::<Result<_, _>>()?,
         })
     }
@@ -129,6 +131,7 @@ impl Recipe {
             default_range: self.default_range.map(unplaced),
             min_sqnr: self.min_sqnr,
             max_size: self.max_size,
+            methods: unless_default(self.methods),
             rule: self.rules.iter().cloned().map(unplaced).collect(),
         };
         toml::to_string(&file).expect("a recipe holds only tables, strings and numbers")

@@ -1,11 +1,13 @@
 //! What the user asks for: options for the whole model, and ordered rules for single layers.
 
 mod file;
+mod methods;
 mod options;
 mod pattern;
 mod rules;
 
 pub use file::RecipeError;
+pub use methods::Methods;
 pub use options::{Effort, Granularity, IoType, Mode, UnknownChoice};
 pub(crate) use rules::Matcher;
 pub use rules::Rule;
@@ -37,6 +39,8 @@ pub struct Recipe {
     pub min_sqnr: Option<f64>,
     /// For `mixed`: the greatest size of the file, in bytes.
     pub max_size: Option<u64>,
+    /// Switches for single methods, which override the effort.
+    pub methods: Methods,
     /// Exceptions for single layers. Where several match, a later one wins, key by key.
     pub rules: Vec<Rule>,
 }

@@ -30,6 +30,9 @@ pub struct Rule {
     /// Where the rule starts in its file.
     #[serde(skip)]
     pub(crate) line: Option<usize>,
+    /// The rule has matched the original model, and need not match a rewritten one.
+    #[serde(skip)]
+    pub(crate) optional: bool,
 }
 
 impl Rule {
@@ -122,6 +125,10 @@ impl<'a> Matcher<'a> {
     }
 
     pub(crate) fn unmatched(&self) -> impl Iterator<Item = &'a Rule> {
-        self.rules.iter().zip(&self.matched).filter(|(_, matched)| !**matched).map(|(rule, _)| rule)
+        self.rules
+            .iter()
+            .zip(&self.matched)
+            .filter(|(rule, matched)| !**matched && !rule.optional)
+            .map(|(rule, _)| rule)
     }
 }

@@ -1,6 +1,6 @@
 //! Runs the samples through the float model, and measures every real value.
 
-use super::observed::Probes;
+use super::observed::{Detail, Probes};
 use super::{Observed, Statistics};
 use crate::{Progress, QuantError, Result, report};
 use tflc_ir::{DType, Graph, GraphId, Module, Op, Tensor, ValueId};
@@ -12,11 +12,11 @@ const STAGE: &str = "calibrating";
 type Table = Vec<Vec<Option<Observed>>>;
 
 impl Statistics {
-    /// One pass over the samples, on all threads. Histograms cost several times as much as ranges.
+    /// One pass over the samples, on all threads. `detail` says what to measure of each.
     pub(crate) fn gather(
         module: &Module,
         samples: &dyn Samples,
-        histograms: bool,
+        detail: &(dyn Fn(usize) -> Detail + Sync),
         progress: &Progress,
     ) -> Result<Self> {
         if samples.is_empty() {
@@ -30,7 +30,7 @@ impl Statistics {
             let mut table = empty.clone();
             let mut observe = |graph: GraphId, value: ValueId, tensor: &Tensor| {
                 if let Some(values) = (tensor.dtype() == DType::F32).then(|| tensor.values().ok()).flatten() {
-                    let probes = Probes { histogram: histograms, rows: rows[graph.index()][value.index()] };
+                    let probes = Probes { detail: detail(sample), rows: rows[graph.index()][value.index()] };
                     let row = tensor.shape().last().copied().unwrap_or(1);
                     add(&mut table[graph.index()][value.index()], Observed::of(&values, row, probes));
                 }

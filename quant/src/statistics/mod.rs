@@ -1,12 +1,15 @@
 //! What the activations of a model held on some samples.
 
+mod channels;
 mod file;
 mod gather;
 mod histogram;
 mod observed;
 
+pub use channels::Channels;
 pub(crate) use file::fingerprint;
 pub use histogram::Histogram;
+pub(crate) use observed::Detail;
 pub use observed::Observed;
 
 use crate::{QuantError, Result};

@@ -1,6 +1,6 @@
 //! What calibration learns about one value.
 
-use super::Histogram;
+use super::{Channels, Histogram};
 use crate::Range;
 use serde::{Deserialize, Serialize};
 
@@ -8,10 +8,21 @@ use serde::{Deserialize, Serialize};
 /// about the range of real logits.
 const MASKED_LOGIT: f32 = -500.0;
 
+/// What to measure of a sample's values.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Detail {
+    #[default]
+    Ranges,
+    /// Also a histogram, which costs several times as much.
+    Histograms,
+    /// Also each channel on its own.
+    Channels,
+}
+
 /// The costlier measurements, which only some values need.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Probes {
-    pub histogram: bool,
+    pub detail: Detail,
     /// The value feeds a softmax.
     pub rows: bool,
 }
@@ -33,6 +44,8 @@ pub struct Observed {
     pub lowest_peak: Option<f32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub histogram: Option<Histogram>,
+    #[serde(skip)]
+    pub channels: Option<Channels>,
 }
 
 fn is_false(flag: &bool) -> bool {
@@ -42,7 +55,8 @@ fn is_false(flag: &bool) -> bool {
 impl Observed {
     /// Measures one tensor, whose rows have `row` elements.
     pub(crate) fn of(values: &[f32], row: usize, probes: Probes) -> Self {
-        let all = Range::of(values);
+        let channels = (probes.detail == Detail::Channels).then(|| Channels::of(values, row));
+        let all = channels.as_ref().map_or_else(|| Range::of(values), Channels::hull);
         let finite = match all.is_bounded() {
             true => all,
             false => Range::of(&values.iter().copied().filter(|v| v.is_finite()).collect::<Vec<_>>()),
@@ -56,7 +70,8 @@ impl Observed {
             positive_infinity: all.max == f32::INFINITY,
             varied: values.iter().any(|v| *v != 0.0 && v.abs() < magnitude),
             lowest_peak: probes.rows.then(|| real_peaks.reduce(f32::min)).flatten(),
-            histogram: probes.histogram.then(|| Histogram::of(values)),
+            histogram: (probes.detail == Detail::Histograms).then(|| Histogram::of(values)),
+            channels,
         }
     }
 
@@ -67,6 +82,11 @@ impl Observed {
         self.negative_infinity |= other.negative_infinity;
         self.positive_infinity |= other.positive_infinity;
         self.lowest_peak = self.lowest_peak.into_iter().chain(other.lowest_peak).reduce(f32::min);
+        match (&mut self.channels, &other.channels) {
+            (Some(own), Some(others)) => own.merge(others),
+            (None, others) => self.channels.clone_from(others),
+            (Some(_), None) => {}
+        }
         if let Some(histogram) = &other.histogram {
             self.histogram.get_or_insert_default().merge(histogram);
         }
@@ -94,7 +114,7 @@ impl Observed {
 mod tests {
     use super::*;
 
-    const ALL: Probes = Probes { histogram: true, rows: true };
+    const ALL: Probes = Probes { detail: Detail::Histograms, rows: true };
 
     #[test]
     fn any_split_merges_into_the_statistics_of_one_pass() {

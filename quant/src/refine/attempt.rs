@@ -1,0 +1,198 @@
+//! One pass of the methods over the float model, in their order.
+
+use super::methods::Settings;
+use super::split::Split;
+use super::{clip, equalize, fit, precision, simulate, tick, transformer};
+use crate::job::Job;
+use crate::plan::Plan;
+use crate::statistics::Detail;
+use crate::{Recipe, Result, Statistics};
+use std::borrow::Cow;
+use std::sync::Arc;
+use tflc_ir::{Module, NodeId};
+use tflc_runtime::Samples;
+
+/// A float model that computes what the job's does, and how to quantize it.
+pub struct Candidate {
+    pub module: Module,
+    pub plan: Plan,
+    statistics: Option<Arc<Statistics>>,
+}
+
+impl Candidate {
+    pub fn adopt(self, job: &mut Job) -> Plan {
+        job.module = self.module;
+        job.statistics = self.statistics.map(|statistics| Cow::Owned(Arc::unwrap_or_clone(statistics)));
+        self.plan
+    }
+}
+
+/// What all attempts at one job share.
+pub struct Workshop<'a> {
+    job: &'a Job<'a>,
+    split: Option<&'a Split<'a>>,
+    /// Of the job's module.
+    statistics: Option<Arc<Statistics>>,
+}
+
+/// A model on its way through the methods.
+struct Draft<'a> {
+    workshop: &'a Workshop<'a>,
+    settings: &'a Settings,
+    /// The job's, with rules that may match nothing: rebuilding renames nodes.
+    recipe: Recipe,
+    module: Module,
+    statistics: Option<Arc<Statistics>>,
+    eight_bit_layers: Vec<NodeId>,
+    notes: Vec<String>,
+}
+
+impl<'a> Workshop<'a> {
+    pub fn new(job: &'a Job<'a>, split: Option<&'a Split<'a>>) -> Result<Self> {
+        let mut workshop = Self { job, split, statistics: job.statistics.as_deref().cloned().map(Arc::new) };
+        if split.is_some() {
+            workshop.statistics = workshop.measure_channels(&job.module)?;
+        }
+        tick("measured");
+        Ok(workshop)
+    }
+
+    /// The plan of `--effort low`.
+    pub fn plain(&self) -> Result<Candidate> {
+        let plan = Plan::new(&self.job.module, self.job.recipe, &self.job.trained, self.statistics.as_deref())?;
+        Ok(Candidate { module: self.job.module.clone(), plan, statistics: self.statistics.clone() })
+    }
+
+    pub fn attempt(&self, settings: &Settings) -> Result<Candidate> {
+        let mut draft = self.draft(settings)?;
+        if settings.sensitive_layers {
+            draft.choose_eight_bit_layers()?;
+        }
+        tick("drafted");
+        draft.equalize_and_measure()?;
+        tick("remeasured");
+        let mut plan = draft.plan()?;
+        draft.clip(&mut plan);
+        tick("clipped");
+        draft.fit(&mut plan)?;
+        tick("fitted");
+        plan.notes.extend(draft.notes);
+        Ok(Candidate { module: draft.module, plan, statistics: draft.statistics })
+    }
+
+    fn draft(&'a self, settings: &'a Settings) -> Result<Draft<'a>> {
+        let mut recipe = self.job.recipe.clone();
+        recipe.rules.iter_mut().for_each(|rule| rule.optional = true);
+        let (module, statistics) = (self.job.module.clone(), self.statistics.clone());
+        let mut draft = Draft {
+            workshop: self,
+            settings,
+            recipe,
+            module,
+            statistics,
+            eight_bit_layers: Vec::new(),
+            notes: Vec::new(),
+        };
+        if settings.transformers && self.can_measure() {
+            draft.rebuild_layer_norms()?;
+        }
+        Ok(draft)
+    }
+
+    /// Whether a rewritten model can be given new statistics.
+    fn can_measure(&self) -> bool {
+        self.split.is_some() && self.job.recipe.needs_ranges()
+    }
+
+    /// Signatures may share weights, which a change for one of them would duplicate.
+    fn can_change_weights(&self) -> bool {
+        self.split.is_some() && self.job.module.signatures.len() <= 1
+    }
+
+    fn measure(&self, module: &Module, detail: impl Fn(usize) -> Detail + Sync) -> Result<Option<Arc<Statistics>>> {
+        let samples = self.job.samples.filter(|_| self.can_measure());
+        samples.map(|samples| Statistics::gather(module, samples, &detail, self.job.progress).map(Arc::new)).transpose()
+    }
+
+    fn measure_channels(&self, module: &Module) -> Result<Option<Arc<Statistics>>> {
+        let is_fitting = |index| self.split.is_some_and(|split| split.fitting.contains(index));
+        self.measure(module, |index| if is_fitting(index) { Detail::Channels } else { Detail::Ranges })
+    }
+}
+
+impl Draft<'_> {
+    /// The plan by minimum and maximum, with the schemes that the methods have chosen.
+    fn plan(&self) -> Result<Plan> {
+        let mut plan = Plan::new(&self.module, &self.recipe, &self.workshop.job.trained, self.statistics.as_deref())?;
+        if self.settings.transformers {
+            transformer::widen(&mut plan, &self.module);
+        }
+        precision::keep_eight_bits(&mut plan, &self.module, &self.eight_bit_layers);
+        if self.settings.wide_outputs {
+            precision::widen_outputs(&mut plan, &self.module);
+        }
+        Ok(plan)
+    }
+
+    fn note(&mut self, count: usize, what: &str) {
+        self.notes.extend((count > 0).then(|| format!("{what}: {count}")));
+    }
+
+    fn rebuild_layer_norms(&mut self) -> Result<()> {
+        let plan = self.plan()?;
+        let count = transformer::rebuild_layer_norms(&mut self.module, &plan)?;
+        if count > 0 {
+            self.statistics = self.workshop.measure_channels(&self.module)?;
+        }
+        self.note(count, "layer norms rebuilt");
+        Ok(())
+    }
+
+    fn choose_eight_bit_layers(&mut self) -> Result<()> {
+        let samples = self.workshop.split.map(|split| split.fitting.at_most(self.settings.probed_samples()));
+        let samples = samples.as_ref().map(|samples| samples as &dyn Samples);
+        self.eight_bit_layers =
+            precision::sensitive_layers(&self.module, &self.plan()?, samples, self.workshop.job.progress)?;
+        Ok(())
+    }
+
+    /// Histograms are taken last, because equalizing changes them.
+    fn equalize_and_measure(&mut self) -> Result<()> {
+        let (workshop, Some(split)) = (self.workshop, self.workshop.split) else { return Ok(()) };
+        let mut changed = 0;
+        if let Some(statistics) =
+            self.statistics.clone().filter(|_| self.settings.equalization && workshop.can_change_weights())
+        {
+            let plan = self.plan()?;
+            changed = equalize::equalize(&mut self.module, &plan, &statistics)?;
+        }
+        tick("equalized");
+        let counted =
+            split.fitting.at_most(if self.settings.activation_clipping { self.settings.counted_samples() } else { 0 });
+        if changed > 0 || !counted.is_empty() {
+            let detail = |index| if counted.contains(index) { Detail::Histograms } else { Detail::Ranges };
+            self.statistics = workshop.measure(&self.module, detail)?;
+        }
+        self.note(changed, "groups of tensors equalized");
+        Ok(())
+    }
+
+    fn clip(&mut self, plan: &mut Plan) {
+        if let Some(statistics) = self.statistics.clone().filter(|_| self.settings.activation_clipping) {
+            self.note(clip::narrow(plan, &self.module, &statistics, self.settings.percentile), "ranges clipped");
+        }
+    }
+
+    fn fit(&mut self, plan: &mut Plan) -> Result<()> {
+        let can_sweep = self.workshop.can_change_weights() && simulate::is_stateless(&self.module);
+        if let Some(split) = self.workshop.split.filter(|_| can_sweep && self.settings.fits_layers()) {
+            let [layers, samples] =
+                fit::sweep(plan, &self.module, &split.fitting, self.settings, self.workshop.job.progress)?;
+            self.note(layers, &format!("layers fitted to {samples} samples"));
+        }
+        if self.settings.weight_clipping {
+            fit::clip_remaining(plan, &self.module)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,220 @@
+//! Fits the integer weights and the bias of one layer to what its float twin computes.
+//!
+//! Rounding follows GPTQ (Frantar et al., 2022): each weight's error is made up for by those that
+//! are rounded after it, as far as their inputs correlate. In the form used here, LDLQ (Chee et
+//! al., 2023), that takes one Cholesky factor of the inputs' covariance and no inverse.
+
+use super::matrix::{Cholesky, Matrix, add_scaled, dot, gram, product};
+use super::patches::{Block, Geometry, Selection};
+use super::scales::{Steps, codes, nearest};
+use crate::plan::Weights;
+use crate::refine::methods::Settings;
+use crate::refine::tune;
+use crate::weights::WeightFormat;
+use crate::{Range, Result};
+use rayon::prelude::*;
+use std::borrow::Cow;
+use tflc_ir::Tensor;
+use tflc_runtime::vectorized;
+
+/// Blocks of one channel are gathered this many at a time: a cache line's worth.
+const NARROW_BLOCKS: usize = 16;
+/// One in this many patches is kept out of the covariance, to test the correction of drift.
+const TEST_SHARE: usize = 8;
+
+/// A layer, and its inputs for the same samples in the float and in the quantized model.
+pub struct Layer<'a> {
+    pub geometry: Geometry,
+    /// `[depth, outputs]`.
+    pub weights: Matrix,
+    pub format: WeightFormat,
+    pub exact: &'a [Tensor],
+    pub noisy: &'a [Tensor],
+    pub settings: &'a Settings,
+}
+
+/// What the patches tell about one block.
+struct Study {
+    /// The block's rows of the weight matrix, from the weakest input to the strongest.
+    rows: Vec<usize>,
+    /// The power of each of those inputs.
+    power: Vec<f32>,
+    covariance: Option<Cholesky>,
+    /// What to add to those rows, so that they undo what they can of the earlier layers' error.
+    correction: Option<Matrix>,
+}
+
+/// The inputs of one model, and the patch from which their deviations are taken.
+struct Stream<'a> {
+    values: Vec<Cow<'a, [f32]>>,
+    centre: Matrix,
+}
+
+impl Layer<'_> {
+    /// What to add to the bias, if the weights become `rounded`.
+    pub fn mean_error(&self, rounded: &Matrix) -> Result<Vec<f32>> {
+        let mut shift = self.geometry.respond(&self.weights, &self.stream(self.exact)?.centre);
+        add_scaled(&mut shift, -1.0, &self.geometry.respond(rounded, &self.stream(self.noisy)?.centre));
+        Ok(shift)
+    }
+
+    /// Gives the weights, and what to add to the bias.
+    pub fn fit(mut self) -> Result<(Weights, Vec<f32>)> {
+        let (exact, noisy) = rayon::join(|| self.stream(self.exact), || self.stream(self.noisy));
+        let (exact, noisy, geometry) = (exact?, noisy?, self.geometry);
+        let wanted_mean = geometry.respond(&self.weights, &exact.centre);
+        let blocks = geometry.blocks(self.settings.block_size(self.format));
+        let studies = self.study_all(&blocks, &exact, &noisy);
+        for (block, study) in blocks.iter().zip(&studies) {
+            for (index, &row) in study.rows.iter().enumerate() {
+                let Some(correction) = &study.correction else { break };
+                add_scaled(&mut self.weights.row_mut(row)[block.outputs.clone()], 1.0, correction.row(index));
+            }
+        }
+        let mut steps = Steps::covering(&self.weights, self.format);
+        if self.settings.weight_clipping {
+            steps.search(
+                &self.weights,
+                &self.assemble(&blocks, &studies, |block, index, to| to.fill(studies[block].power[index])),
+            );
+        }
+        let rounded: Vec<Matrix> =
+            blocks.par_iter().zip(&studies).map(|(block, study)| self.round(block, study, &steps)).collect();
+        let codes = self.assemble(&blocks, &studies, |block, index, to| to.copy_from_slice(rounded[block].row(index)));
+        for row in 0..codes.rows {
+            let reals = codes.row(row).iter().zip(steps.of_row(row)).map(|(code, step)| code * step);
+            self.weights.row_mut(row).iter_mut().zip(reals).for_each(|(weight, real)| *weight = real);
+        }
+        let mut shift = wanted_mean;
+        add_scaled(&mut shift, -1.0, &geometry.respond(&self.weights, &noisy.centre));
+        let codes = geometry.stored(codes).into_iter().map(|code| code as i8).collect();
+        Ok((Weights { scales: steps.stored(), codes: Some(codes) }, shift))
+    }
+
+    /// A corrected bias takes care of the mean, which leaves the weights only the deviations from it.
+    fn stream<'a>(&self, inputs: &'a [Tensor]) -> Result<Stream<'a>> {
+        let centre = self.geometry.mean_patch(if self.settings.bias_correction { inputs } else { &[] })?;
+        Ok(Stream { values: inputs.iter().map(Tensor::values).collect::<tflc_ir::Result<_>>()?, centre })
+    }
+
+    /// A matrix like the weights, whose parts `fill` writes given a block and a place in its order.
+    fn assemble(&self, blocks: &[Block], studies: &[Study], fill: impl Fn(usize, usize, &mut [f32])) -> Matrix {
+        let mut whole = Matrix::zeros(self.weights.rows, self.weights.columns);
+        for (at, (block, study)) in blocks.iter().zip(studies).enumerate() {
+            for (index, &row) in study.rows.iter().enumerate() {
+                fill(at, index, &mut whole.row_mut(row)[block.outputs.clone()]);
+            }
+        }
+        whole
+    }
+
+    fn study_all(&self, blocks: &[Block], exact: &Stream, noisy: &Stream) -> Vec<Study> {
+        let width = self.geometry.taps() * blocks[0].channels.len();
+        let selection =
+            Selection::new(self.geometry, self.noisy, self.settings.patches(width, self.geometry.depthwise));
+        let gather = |stream: &Stream, blocks: &[Block]| {
+            selection.gather(&stream.values.iter().map(|values| &**values).collect::<Vec<_>>(), &stream.centre, blocks)
+        };
+        let corrects = self.settings.drift_correction && selection.len() >= 4 * TEST_SHARE;
+        let batches = blocks.par_chunks(if blocks[0].channels.len() == 1 { NARROW_BLOCKS } else { 1 });
+        let studies = batches.flat_map_iter(|blocks| {
+            let mut exact = if corrects { gather(exact, blocks) } else { Vec::new() }.into_iter();
+            blocks.iter().zip(gather(noisy, blocks)).map(move |(block, noisy)| self.study(block, noisy, exact.next()))
+        });
+        studies.collect()
+    }
+
+    fn study(&self, block: &Block, mut noisy: Matrix, exact: Option<Matrix>) -> Study {
+        let rows = self.geometry.rows_of(block);
+        let drift = exact.map(|mut exact| {
+            add_scaled(&mut exact.data, -1.0, &noisy.data);
+            product(exact.view(), self.part(block, &rows).view())
+        });
+        let (order, mut power) = sort_by_power(&mut noisy);
+        let rows = order.iter().map(|&index| rows[index]).collect();
+        let used = if drift.is_some() { noisy.rows - noisy.rows / TEST_SHARE } else { noisy.rows };
+        // Few patches show correlations that are not there, so the fewer they are, the more damping.
+        let damping = tune("D0", 0.005) + tune("D1", 0.1) * noisy.columns as f32 / used.max(1) as f32;
+        let mean = power.iter().sum::<f32>() / power.len() as f32;
+        let ridge = |power: f32| damping * 0.5 * (power + mean);
+        let covariance = self.settings.rounding.then(|| {
+            let mut covariance = gram(noisy.row_range(0..used));
+            power.iter().enumerate().for_each(|(index, &power)| covariance.row_mut(index)[index] += ridge(power));
+            Cholesky::new(covariance)
+        });
+        let covariance = covariance.flatten();
+        let correction =
+            covariance.as_ref().zip(drift).and_then(|(covariance, drift)| undo(&drift, &noisy, used, covariance));
+        power
+            .iter_mut()
+            .for_each(|power| *power = if mean.is_normal() { (*power + ridge(*power)) / mean } else { 1.0 });
+        Study { rows, power, covariance, correction }
+    }
+
+    fn part(&self, block: &Block, rows: &[usize]) -> Matrix {
+        let mut data = Vec::with_capacity(rows.len() * block.outputs.len());
+        rows.iter().for_each(|&row| data.extend_from_slice(&self.weights.row(row)[block.outputs.clone()]));
+        Matrix::new(rows.len(), block.outputs.len(), data)
+    }
+
+    /// The codes of a block, in the order of its study.
+    fn round(&self, block: &Block, study: &Study, steps: &Steps) -> Matrix {
+        let (mut part, limits) = (self.part(block, &study.rows), codes(self.format));
+        let (size, columns) = (part.rows, part.columns);
+        vectorized(
+            #[inline(always)]
+            || {
+                let mut choose = |index: usize, errors: &mut [f32]| {
+                    round_row(
+                        part.row_mut(index),
+                        errors,
+                        &steps.of_row(study.rows[index])[block.outputs.clone()],
+                        limits,
+                    )
+                };
+                match &study.covariance {
+                    Some(covariance) => drop(covariance.back_substitute(columns, choose)),
+                    None => (0..size).for_each(|index| choose(index, &mut vec![0.0; columns])),
+                }
+            },
+        );
+        part
+    }
+}
+
+/// Turns weights into the codes whose errors are nearest to the wanted `errors`, and those into the actual ones.
+#[inline(always)]
+fn round_row(weights: &mut [f32], errors: &mut [f32], steps: &[f32], limits: Range) {
+    for ((weight, error), step) in weights.iter_mut().zip(errors).zip(steps) {
+        let code = nearest((*weight + *error) / step, limits);
+        (*weight, *error) = (code, code * step - *weight);
+    }
+}
+
+/// Sorts the columns by their sums of squares, and gives their former places and those sums.
+///
+/// Rounding starts at the last, so the strongest inputs have the most others left to make up for them.
+fn sort_by_power(patches: &mut Matrix) -> (Vec<usize>, Vec<f32>) {
+    let mut power = vec![0.0; patches.columns];
+    for row in patches.data.chunks_exact(patches.columns) {
+        power.iter_mut().zip(row).for_each(|(sum, x)| *sum += x * x);
+    }
+    let mut order: Vec<usize> = (0..power.len()).collect();
+    order.sort_by(|&a, &b| power[a].total_cmp(&power[b]));
+    let mut unsorted = vec![0.0; patches.columns];
+    for row in patches.data.chunks_exact_mut(patches.columns) {
+        unsorted.copy_from_slice(row);
+        row.iter_mut().zip(&order).for_each(|(to, &from)| *to = unsorted[from]);
+    }
+    let sorted = order.iter().map(|&index| power[index]).collect();
+    (order, sorted)
+}
+
+/// The change of weights that best reproduces `drift` from the first `used` patches, shrunk to what helps on the rest.
+fn undo(drift: &Matrix, patches: &Matrix, used: usize, covariance: &Cholesky) -> Option<Matrix> {
+    let mut change = covariance.solve(product(patches.row_range(0..used).transposed(), drift.row_range(0..used)));
+    let predicted = product(patches.row_range(used..patches.rows), change.view()).data;
+    let trust = dot(&predicted, &drift.data[used * drift.columns..]) / dot(&predicted, &predicted);
+    change.data.iter_mut().for_each(|weight| *weight *= trust.min(1.0));
+    (trust.is_finite() && trust > 0.0).then_some(change)
+}

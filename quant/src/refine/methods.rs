@@ -1,0 +1,90 @@
+//! Which methods run, and how thoroughly.
+
+use super::tune;
+use crate::weights::WeightFormat;
+use crate::{Effort, Recipe};
+
+/// The switches of [`Methods`](crate::Methods), with the effort's choice for those left out.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Settings {
+    pub high: bool,
+    pub transformers: bool,
+    pub equalization: bool,
+    pub activation_clipping: bool,
+    pub percentile: Option<f64>,
+    pub weight_clipping: bool,
+    pub rounding: bool,
+    pub bias_correction: bool,
+    pub drift_correction: bool,
+    pub sensitive_layers: bool,
+    pub wide_outputs: bool,
+    pub fallback: bool,
+}
+
+impl Settings {
+    pub fn of(recipe: &Recipe) -> Self {
+        let (methods, normal, high) = (recipe.methods, recipe.effort >= Effort::Normal, recipe.effort == Effort::High);
+        Self {
+            high,
+            transformers: methods.transformers.unwrap_or(normal),
+            equalization: methods.equalization.unwrap_or(normal),
+            activation_clipping: methods.activation_clipping.unwrap_or(normal || methods.percentile.is_some()),
+            percentile: methods.percentile,
+            weight_clipping: methods.weight_clipping.unwrap_or(normal),
+            rounding: methods.rounding.unwrap_or(normal),
+            bias_correction: methods.bias_correction.unwrap_or(normal),
+            drift_correction: methods.drift_correction.unwrap_or(high),
+            sensitive_layers: methods.sensitive_layers.unwrap_or(normal),
+            wide_outputs: methods.wide_outputs.unwrap_or(high),
+            fallback: methods.fallback.unwrap_or(normal),
+        }
+    }
+
+    /// Whether any method needs the layers' inputs.
+    pub fn fits_layers(&self) -> bool {
+        self.weight_clipping || self.rounding || self.bias_correction
+    }
+
+    pub fn any(&self) -> bool {
+        let on_activations = self.transformers || self.equalization || self.activation_clipping || self.wide_outputs;
+        on_activations || self.fits_layers() || self.sensitive_layers
+    }
+
+    /// The most samples that layers are fitted to.
+    pub fn samples(&self, four_bits: bool) -> usize {
+        match (self.high, four_bits) {
+            (true, _) => 256,
+            (false, true) => 64,
+            (false, false) => tune("N", 20.0) as usize,
+        }
+    }
+
+    /// The most samples that histograms are taken of.
+    pub fn counted_samples(&self) -> usize {
+        if self.high { 256 } else { tune("C", 16.0) as usize }
+    }
+
+    /// The most samples on which the sensitivity of each layer is measured.
+    pub fn probed_samples(&self) -> usize {
+        if self.high { 8 } else { 4 }
+    }
+
+    /// The most weights of one output channel that make up for each other. The time grows with its square.
+    pub fn block_size(&self, format: WeightFormat) -> usize {
+        match (self.high, format.bits) {
+            (true, _) => 4608,
+            (false, 4) => 1152,
+            (false, _) => tune("B", 576.0) as usize,
+        }
+    }
+
+    /// The most patches from which the covariance of `width` inputs is taken.
+    pub fn patches(&self, width: usize, depthwise: bool) -> usize {
+        match (self.high, depthwise) {
+            (true, true) => 2048,
+            (true, false) => (16 * width).clamp(8192, 24576),
+            (false, true) => 8 * width.max(16),
+            (false, false) => (4 * width).max(1024),
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! The methods that keep more accuracy than ranges by minimum and maximum, and rounding to nearest.
+//!
+//! [`attempt`] runs them in order. [`run`] judges the outcome, and tries simpler ones where it loses.
+
+mod attempt;
+mod clip;
+mod equalize;
+mod fit;
+mod judge;
+mod methods;
+mod precision;
+mod sensitivity;
+mod simulate;
+mod split;
+mod transformer;
+
+pub use equalize::MARK as EQUALIZED;
+
+use crate::Result;
+use crate::job::Job;
+use crate::plan::Plan;
+use attempt::{Candidate, Workshop};
+use judge::Judge;
+use methods::Settings;
+use split::Split;
+
+pub(crate) fn tune(name: &str, default: f32) -> f32 {
+    std::env::var(format!("T_{name}")).ok().and_then(|v| v.parse().ok()).unwrap_or(default)
+}
+
+pub(crate) fn tick(name: &str) {
+    static START: std::sync::OnceLock<std::time::Instant> = std::sync::OnceLock::new();
+    if tune("TICK", 0.0) > 0.0 {
+        let stat = std::fs::read_to_string("/proc/self/stat").unwrap();
+        let f: Vec<&str> = stat.split(' ').collect();
+        eprintln!(
+            "{name}: wall {:.2} user {} sys {}",
+            START.get_or_init(std::time::Instant::now).elapsed().as_secs_f32(),
+            f[13],
+            f[14]
+        );
+    }
+}
+
+/// Makes the job's plan. The job's module may be rewritten into one that computes the same.
+pub(crate) fn run(job: &mut Job) -> Result<Plan> {
+    let settings = Settings::of(job.recipe);
+    // Training has chosen the ranges and the weights together, and any change would undo that.
+    if !settings.any() || job.trained.any || !has_work(job) {
+        job.measure()?;
+        return job.plan();
+    }
+    tick("start");
+    let split =
+        job.samples.map(|samples| Split::new(samples, if settings.high { 16 } else { tune("J", 6.0) as usize }));
+    let workshop = Workshop::new(job, split.as_ref())?;
+    let best = match split.as_ref().filter(|_| settings.fallback) {
+        Some(split) => best_of(&workshop, settings, split, &Judge::new(&job.module, &split.judging, job.progress)?)?,
+        None => workshop.attempt(&settings)?,
+    };
+    tick("end");
+    Ok(best.adopt(job))
+}
+
+fn has_work(job: &Job) -> bool {
+    let is_four_bit = |mode| mode == Some(crate::Mode::DynamicInt4);
+    let rules = &job.recipe.rules;
+    job.recipe.needs_ranges()
+        || is_four_bit(job.recipe.mode)
+        || rules.iter().any(|rule| is_four_bit(rule.mode) || rule.weight_bits == Some(4))
+}
+
+/// The first of ever simpler sets of methods that does better than none.
+fn best_of(workshop: &Workshop, all: Settings, split: &Split, judge: &Judge) -> Result<Candidate> {
+    let score = |candidate: &Candidate| judge.score(&candidate.plan.apply(&candidate.module)?);
+    let mut plain = workshop.plain()?;
+    tick("plain");
+    let plain_db = score(&plain)?;
+    tick("plain judged");
+    let samples = format!(
+        "{} {} samples",
+        tflc_runtime::Samples::len(&split.judging),
+        if split.is_held_out() { "held-out" } else { "calibration" }
+    );
+    let unclipped = Settings { activation_clipping: false, ..all };
+    let unfitted = Settings { weight_clipping: false, rounding: false, bias_correction: false, ..unclipped };
+    let mut steps = vec![
+        (all, ""),
+        (unclipped, "; clipping activations did worse"),
+        (Settings { equalization: false, ..unclipped }, "; clipping and equalizing did worse"),
+        (Settings { equalization: false, ..unfitted }, "; clipping, equalizing and fitting did worse"),
+    ];
+    steps.dedup_by_key(|(settings, _)| *settings);
+    for (settings, remark) in steps.into_iter().filter(|(settings, _)| settings.any()) {
+        let mut candidate = workshop.attempt(&settings)?;
+        let db = score(&candidate)?;
+        if db >= plain_db {
+            candidate
+                .plan
+                .notes
+                .push(format!("{db:.1} dB on {samples}, against {plain_db:.1} dB at --effort low{remark}"));
+            return Ok(candidate);
+        }
+    }
+    plain.plan.notes.push(format!("{plain_db:.1} dB on {samples} as at --effort low; every other method did worse"));
+    Ok(plain)
+}

@@ -1,0 +1,156 @@
+//! Measures how much noise one part of the float model adds to its outputs, when only that part is quantized.
+
+use super::fit::clipped;
+use super::judge::Errors;
+use super::simulate::{Values, Variant, operands, snap};
+use crate::plan::{NodePlan, Scheme};
+use crate::weights::WeightFormat;
+use crate::{Affine, Progress, Result, entry, report};
+use rayon::prelude::*;
+use std::sync::Arc;
+use tflc_ir::{Graph, GraphId, Module, Node, NodeId, Tensor, ValueId};
+use tflc_runtime::{Kernels, Program, Samples, Session};
+
+const STAGE: &str = "measuring sensitivity";
+/// The most memory for the tensors of the samples. At least one sample is used.
+const MOST_BYTES: usize = 1 << 30;
+/// Each probe runs the rest of the model, so the work grows with probes times nodes.
+const MOST_NODE_RUNS: usize = 1 << 22;
+
+pub enum Probe {
+    /// A layer with its weights rounded to this format, and the mean of the error removed.
+    Weights(NodeId, WeightFormat),
+    /// Values that are rounded to these grids.
+    Values(Vec<(ValueId, Affine)>),
+}
+
+/// For each probe, the ratio of noise to signal that it causes. `None` if the model cannot be probed.
+pub fn measure(
+    module: &Module,
+    probes: &[Probe],
+    samples: &dyn Samples,
+    progress: &Progress,
+) -> Result<Option<Vec<f64>>> {
+    let id = entry(module);
+    let graph = module.graph(id);
+    let order: Vec<&Node> = graph.schedule().into_iter().map(|node| graph.node(node)).collect();
+    if !super::simulate::is_stateless(module) || probes.len() * order.len() > MOST_NODE_RUNS {
+        return Ok(None);
+    }
+    let program = Program::new(module, Kernels::Litert)?;
+    let model = Model { id, graph, order, program: &program };
+    let runs = model.run_all(samples)?;
+    let mut noises = Vec::new();
+    for (index, probe) in probes.iter().enumerate() {
+        report(progress, STAGE, index, probes.len())?;
+        noises.push(model.noise(probe, &runs)?);
+    }
+    report(progress, STAGE, probes.len(), probes.len())?;
+    Ok(Some(noises))
+}
+
+struct Model<'a> {
+    id: GraphId,
+    graph: &'a Graph,
+    order: Vec<&'a Node>,
+    program: &'a Program<'a>,
+}
+
+impl Model<'_> {
+    /// All values of as many samples as fit the memory.
+    fn run_all(&self, samples: &dyn Samples) -> Result<Vec<Values>> {
+        let (mut runs, mut bytes) = (Vec::new(), 0);
+        while runs.len() < samples.len() && bytes < MOST_BYTES {
+            let mut values: Values = vec![None; self.graph.value_slots()];
+            let mut keep = |graph: GraphId, value: ValueId, tensor: &Tensor| {
+                if graph == self.id && !matches!(self.graph.value(value).source, tflc_ir::Source::State) {
+                    bytes += tensor.byte_len();
+                    values[value.index()] = Some(tensor.clone());
+                }
+            };
+            let inputs = samples.sample(runs.len()).map_err(tflc_runtime::Error::Sample)?;
+            self.program.session().run_observed(self.id, inputs, &mut keep)?;
+            runs.push(values);
+        }
+        Ok(runs)
+    }
+
+    fn noise(&self, probe: &Probe, runs: &[Values]) -> Result<f64> {
+        let mut grids = vec![None; self.graph.value_slots()];
+        let mut variant = None;
+        match *probe {
+            Probe::Values(ref rounded) => rounded.iter().for_each(|&(value, grid)| grids[value.index()] = Some(grid)),
+            Probe::Weights(layer, format) => {
+                let node = self.graph.node(layer);
+                let weights = clipped(self.graph, node, format)?.map(Arc::new);
+                let plan = NodePlan { scheme: Scheme::WeightOnly(format), weights, ..NodePlan::default() };
+                variant = Variant::new(self.graph, node, &plan, format)?.map(|variant| (node, variant));
+            }
+        }
+        let program =
+            variant.as_ref().map(|(_, variant)| Program::new(&variant.module, Kernels::Litert)).transpose()?;
+        let disturb = |exact: &Values| -> Result<Errors> {
+            let mut changed: Values = vec![None; exact.len()];
+            if let Some(((node, variant), program)) = variant.as_ref().zip(program.as_ref()) {
+                let result = variant.run(&mut program.session(), &operands(self.graph, node, exact))?.remove(0);
+                let at = node.outputs[0].index();
+                changed[at] = exact[at].as_ref().map(|exact| without_mean_error(&result, exact)).transpose()?;
+            }
+            self.follow(&mut self.program.session(), exact, changed, &grids)
+        };
+        let mut errors = Errors::default();
+        runs.par_iter().map(disturb).collect::<Result<Vec<_>>>()?.iter().for_each(|one| errors.add(one));
+        Ok(errors.noise())
+    }
+
+    /// Reruns what depends on a `changed` value or on one with a grid, and compares the outputs.
+    fn follow(
+        &self,
+        session: &mut Session,
+        exact: &Values,
+        mut changed: Values,
+        grids: &[Option<Affine>],
+    ) -> Result<Errors> {
+        let round = |changed: &mut Values, value: ValueId| -> Result<()> {
+            if let (at, Some(grid)) = (value.index(), grids[value.index()]) {
+                changed[at] =
+                    changed[at].take().or(exact[at].clone()).map(|tensor| snap(tensor, Some(grid))).transpose()?;
+            }
+            Ok(())
+        };
+        self.graph.inputs().iter().try_for_each(|port| round(&mut changed, port.value))?;
+        let mut users_left: Vec<usize> =
+            (0..exact.len() as u32).map(|value| self.graph.uses(ValueId(value)).len()).collect();
+        for node in &self.order {
+            if node.inputs.iter().any(|value| changed[value.index()].is_some()) {
+                let pairs = node.inputs.iter().zip(operands(self.graph, node, exact));
+                let operands: Vec<_> = pairs.map(|(value, exact)| changed[value.index()].as_ref().or(exact)).collect();
+                session.reset_recurrent();
+                // A disturbed index or size may be out of bounds. The node's exact results then stand.
+                let results = session.run_node(self.id, node.id, &operands).unwrap_or_default();
+                node.outputs.iter().zip(results).for_each(|(value, result)| changed[value.index()] = Some(result));
+            }
+            node.outputs.iter().try_for_each(|&value| round(&mut changed, value))?;
+            for &value in node.inputs.iter().filter(|&&value| !self.graph.is_output(value)) {
+                users_left[value.index()] -= 1;
+                changed[value.index()].take_if(|_| users_left[value.index()] == 0);
+            }
+        }
+        let ports = || self.graph.outputs().iter().map(|port| port.value.index());
+        let pairs = ports().filter_map(|at| Some((exact[at].clone()?, changed[at].clone().or(exact[at].clone())?)));
+        let (expected, actual): (Vec<_>, Vec<_>) = pairs.unzip();
+        Ok(Errors::between(&expected, &actual))
+    }
+}
+
+/// Takes each channel's mean error off `result`, as bias correction would. A few rows tell no mean.
+fn without_mean_error(result: &Tensor, exact: &Tensor) -> Result<Tensor> {
+    let channels = result.shape().last().copied().unwrap_or(1).max(1);
+    let (mut values, rows) = (result.values::<f32>()?.into_owned(), result.len() / channels);
+    let mut means = vec![0.0; channels];
+    for (row, exact) in values.chunks(channels).zip(exact.values::<f32>()?.chunks(channels)).filter(|_| rows >= 16) {
+        means.iter_mut().zip(row).zip(exact).for_each(|((mean, x), exact)| *mean += (x - exact) / rows as f32);
+    }
+    values.chunks_mut(channels).for_each(|row| row.iter_mut().zip(&means).for_each(|(x, mean)| *x -= mean));
+    Ok(Tensor::from_vec(result.shape(), values)?)
+}
