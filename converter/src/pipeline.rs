@@ -18,6 +18,8 @@ pub struct Pipeline {
     pub keep_modules: bool,
     /// The phases that have ended, also when a later one failed.
     pub phases: Vec<Phase>,
+    /// What fitting had to change, until it goes into the summary.
+    pub warnings: Vec<String>,
 }
 
 pub struct Phase {
@@ -48,7 +50,7 @@ impl Pipeline {
     /// The float model as the target takes it. This is the model that is calibrated.
     pub fn fit(&mut self, mut module: Module, recipe: &Recipe) -> Result<Module, Error> {
         let start = Instant::now();
-        target::fit(&mut module, platform(recipe))?;
+        self.warnings = target::fit(&mut module, platform(recipe))?;
         self.end("fit", start, &module);
         Ok(module)
     }
@@ -62,12 +64,14 @@ impl Pipeline {
         progress: &Progress,
     ) -> Result<(Module, Summary), Error> {
         let start = Instant::now();
-        let (mut module, summary) = tflc_quant::quantize(module, recipe, calibration, progress)?;
+        let (mut module, mut summary) = tflc_quant::quantize(module, recipe, calibration, progress)?;
         fuse::expand_fake_quant(&mut module);
+        target::guard_nested_graphs(&mut module);
         self.end("quantize", start, &module);
 
         let start = Instant::now();
-        target::validate(&module, platform(recipe))?;
+        summary.warnings.append(&mut self.warnings);
+        summary.warnings.extend(target::validate(&module, platform(recipe))?);
         self.phases.push(Phase { name: "validate", time: start.elapsed(), module: None });
         Ok((module, summary))
     }

@@ -21,6 +21,8 @@ use crate::{Data, Error, Model, Monitor, Result, model, output};
 pub struct Conversion {
     pub(crate) module: Module,
     summary: ConversionSummary,
+    /// The files that it was made from, which it must not be saved over.
+    inputs: Vec<PathBuf>,
 }
 
 /// Converts a TensorFlow model, or quantizes a `.tflite` one. The same inputs always give the same bytes.
@@ -30,7 +32,9 @@ pub fn convert(
     options: &ConvertOptions,
     monitor: &dyn Monitor,
 ) -> Result<Conversion> {
-    Converter::new(options, monitor).convert(model, calibration)
+    let conversion = Converter::new(options, monitor).convert(model, calibration)?;
+    let paths = model.path.iter().chain(calibration.and_then(|data| data.path.as_ref())).chain(options.files());
+    Ok(Conversion { inputs: paths.cloned().collect(), ..conversion })
 }
 
 /// A conversion step by step, for the commands that look or act between the steps.
@@ -42,7 +46,7 @@ pub(crate) struct Converter<'a> {
 
 impl<'a> Converter<'a> {
     pub fn new(options: &'a ConvertOptions, monitor: &'a dyn Monitor) -> Self {
-        Self { pipeline: Pipeline { keep_modules: options.dump_ir.is_some(), phases: Vec::new() }, options, monitor }
+        Self { pipeline: Pipeline { keep_modules: options.dump_ir.is_some(), ..Pipeline::default() }, options, monitor }
     }
 
     pub fn convert(&mut self, model: &Model, calibration: Option<&Data>) -> Result<Conversion> {
@@ -79,7 +83,7 @@ impl<'a> Converter<'a> {
         let (module, quantization) = self.pipeline.quantize(module, recipe, calibration, &progress)?;
         quantization.warnings.iter().for_each(|warning| monitor.warn(warning));
         let summary = ConversionSummary::new(&module, quantization, declined_fusions);
-        Ok(Conversion { module, summary })
+        Ok(Conversion { module, summary, inputs: Vec::new() })
     }
 
     /// Writes the module of each phase as `1-import.EXTENSION` and so on.
@@ -137,6 +141,7 @@ impl Conversion {
     /// A name that ends in `.c`, `.cc`, `.cpp` or `.h` gets a C array, for firmware.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<u64> {
         let path = path.as_ref();
+        output::check_path(path, &self.inputs)?;
         let [name, extension] =
             [path.file_stem(), path.extension()].map(|part| part.unwrap_or_default().to_string_lossy());
         output::write_file(path, |out| {

@@ -40,6 +40,13 @@ pub fn optimize(module: &mut Module) {
     module.prune();
 }
 
+/// Spells out the error functions, and merges the reshapes, that rewriting for a target left.
+pub fn tidy_expansions(graph: &mut tflc_ir::Graph) {
+    rewrite(graph, expand::error_functions);
+    rewrite(graph, |op| if *op == Op::Reshape { &[reshapes::merge] } else { &[] });
+    duplicates::merge(graph);
+}
+
 /// Turns the trained ranges that quantization did not take up into arithmetic.
 pub fn expand_fake_quant(module: &mut Module) {
     for graph in &mut module.graphs {

@@ -15,17 +15,24 @@ pub struct TargetError {
     pub violations: Vec<Violation>,
 }
 
-impl TargetError {
-    /// The violations that differ only in their node, in the order of their first appearance.
-    fn groups(&self) -> Vec<Vec<&Violation>> {
-        let (mut groups, mut places) = (Vec::<Vec<_>>::new(), HashMap::new());
-        for violation in &self.violations {
-            let place = *places.entry((&violation.op, &violation.cause)).or_insert(groups.len());
-            groups.resize_with(groups.len().max(place + 1), Vec::new);
-            groups[place].push(violation);
-        }
-        groups
+/// The violations that differ only in their node, in the order of their first appearance.
+fn groups(violations: &[Violation]) -> Vec<Vec<&Violation>> {
+    let (mut groups, mut places) = (Vec::<Vec<_>>::new(), HashMap::new());
+    for violation in violations {
+        let place = *places.entry((&violation.op, &violation.cause)).or_insert(groups.len());
+        groups.resize_with(groups.len().max(place + 1), Vec::new);
+        groups[place].push(violation);
     }
+    groups
+}
+
+pub fn one_line_each(warnings: &[Violation]) -> Vec<String> {
+    let line = |group: Vec<&Violation>| {
+        let others = if group.len() > 1 { format!(" (and {} more like it)", group.len() - 1) } else { String::new() };
+        let help = group[0].help.as_ref().map(|help| format!("; {help}")).unwrap_or_default();
+        format!("{}{others}{help}", group[0])
+    };
+    groups(warnings).into_iter().map(line).collect()
 }
 
 impl fmt::Display for TargetError {
@@ -34,7 +41,7 @@ impl fmt::Display for TargetError {
         if let Some(version) = self.platform.runtime_version {
             write!(f, " {version}")?;
         }
-        for group in self.groups() {
+        for group in groups(&self.violations) {
             write!(f, "\n  {}", group[0])?;
             if group.len() > 1 {
                 let names: Vec<_> =

@@ -1,19 +1,93 @@
 //! Fits a model to the runtime that has to run it, and holds the result to that runtime's contract.
 
+mod arithmetic;
+mod carriers;
 mod error;
+mod fitter;
+mod layers;
+mod movement;
+mod nested;
+mod positions;
+mod ranks;
+mod sizes;
+#[cfg(test)]
+mod tests;
 
 pub use error::TargetError;
-use tflc_ir::Module;
-use tflc_ir::contract::{self, Platform, Violation};
+use fitter::Remedy;
+pub use nested::guard_nested_graphs;
+use tflc_ir::contract::{self, Platform, Target, Violation};
+use tflc_ir::{Module, Op};
 
-/// Rewrites what the platform lacks into what it has.
-pub fn fit(_module: &mut Module, _platform: Platform) -> Result<(), TargetError> {
-    Ok(())
+/// Rewrites what the platform lacks into what it has, or names all that does not fit. Gives warnings.
+pub fn fit(module: &mut Module, platform: Platform) -> Result<Vec<String>, TargetError> {
+    let mut warnings = Vec::new();
+    if platform.target != Target::Litert {
+        warnings.extend(sizes::pin_batch(module));
+        warnings.extend(positions::narrow(module));
+    }
+    for graph in &mut module.graphs {
+        warnings.extend(fitter::fit(graph, platform, remedies));
+    }
+    let misfits: Vec<_> = contract::sites(module).flat_map(|site| fitter::misfits(site, platform)).collect();
+    if misfits.is_empty() {
+        Ok(error::one_line_each(&warnings))
+    } else {
+        Err(TargetError { platform, violations: misfits })
+    }
 }
 
-/// Fails unless the finished module runs on the platform. Gives the warnings.
-pub fn validate(module: &Module, platform: Platform) -> Result<Vec<Violation>, TargetError> {
-    let (errors, warnings): (Vec<_>, _) =
+/// Fails unless the finished module runs on the platform. Gives warnings.
+pub fn validate(module: &Module, platform: Platform) -> Result<Vec<String>, TargetError> {
+    let (errors, warnings): (Vec<_>, Vec<_>) =
         contract::violations(module, platform).into_iter().partition(Violation::is_error);
-    if errors.is_empty() { Ok(warnings) } else { Err(TargetError { platform, violations: errors }) }
+    if errors.is_empty() {
+        Ok(error::one_line_each(&warnings))
+    } else {
+        Err(TargetError { platform, violations: errors })
+    }
+}
+
+/// What to try on a node that does not fit, in order. After these, its data is carried in another type.
+fn remedies(op: &Op) -> &'static [Remedy] {
+    match op {
+        Op::Unary(_) => &[ranks::elementwise, arithmetic::unary],
+        Op::Binary(..) => &[ranks::elementwise, arithmetic::binary, layers::unfuse_activation],
+        Op::Compare(_) | Op::Cast(_) => &[ranks::elementwise],
+        Op::Select | Op::SelectV2 => &[ranks::elementwise, arithmetic::select],
+        Op::LeakyRelu { .. } => &[ranks::elementwise, arithmetic::leaky_relu],
+        Op::AddN => &[arithmetic::sum],
+        Op::OneHot { .. } => &[arithmetic::one_hot],
+        Op::Reduce { .. } => &[ranks::reduce, arithmetic::reduce],
+        Op::ArgMax(_) | Op::ArgMin(_) => &[ranks::arg_extreme, arithmetic::arg_min],
+
+        Op::Conv2d(_) | Op::DepthwiseConv2d(_) => {
+            &[layers::explicit_padding, layers::split_groups, layers::stride_by_slice]
+        }
+        Op::TransposeConv(_) => &[layers::unfuse_activation, layers::unfuse_bias, layers::spread_and_convolve],
+        Op::FullyConnected(_) => &[ranks::dense],
+        Op::BatchMatMul { .. } => &[ranks::batch_matmul, layers::unroll_batches],
+        Op::MaxPool(_) => &[layers::explicit_padding],
+        Op::AveragePool(_) => &[layers::explicit_padding, layers::average_by_counts],
+        Op::L2Pool(_) => &[layers::l2_pool],
+        Op::Softmax { .. } => &[ranks::last_axis],
+        Op::LogSoftmax => &[ranks::last_axis, layers::log_softmax],
+        Op::L2Normalization => &[ranks::last_axis, layers::l2_normalization],
+        Op::Lrn(_) => &[layers::local_response],
+        Op::ResizeNearest(_) => &[movement::repeat_pixels],
+
+        Op::Squeeze { .. } | Op::ExpandDims => &[movement::as_reshape],
+        Op::Transpose => &[ranks::transpose, ranks::transpose_by_steps],
+        Op::Concat { .. } => &[movement::concat_in_groups, ranks::concat],
+        Op::Pack { .. } => &[movement::pack],
+        Op::Unpack { .. } | Op::Split { .. } | Op::SplitV { .. } => &[movement::split],
+        Op::Slice | Op::StridedSlice(_) => &[movement::slice],
+        Op::Pad | Op::PadV2 | Op::MirrorPad { .. } => &[ranks::pad],
+        Op::Reverse => &[ranks::reverse],
+        Op::Tile | Op::BroadcastTo | Op::Fill => &[movement::repeat],
+        Op::Gather { .. } | Op::EmbeddingLookup => &[movement::gather],
+        Op::SpaceToDepth { .. } | Op::DepthToSpace { .. } => &[movement::shuffle_depth],
+        Op::SpaceToBatch | Op::BatchToSpace => &[movement::shuffle_batch],
+        _ => &[],
+    }
 }

@@ -54,6 +54,8 @@ pub(super) fn takes_weights(op: &Op, data: DType, weights: DType, target: Target
         (_, F32, F32) | (_, I8 | I16, I8) | (_, U8, U8) => true,
         (Op::Conv3d(_) | Op::Conv3dTranspose(_), ..) => false,
         (_, F32, I8) | (Op::Conv2d(_) | Op::FullyConnected(_) | Op::EmbeddingLookup, F32, I4 | U8) => litert,
+        // The kernel never unpacks the weights.
+        (Op::DepthwiseConv2d(_), I16, I4) => false,
         (Op::Conv2d(_) | Op::DepthwiseConv2d(_) | Op::FullyConnected(_), I8 | I16, I4) => {
             litert || (target == Target::Micro && data == I8)
         }

@@ -12,7 +12,7 @@ pub use kernels::{
     OperatorVersion, has_kernel, has_operator, has_per_channel_kernel, has_plain_kernel, has_weighted_kernel, max_rank,
     minimum_runtime,
 };
-pub use rules::{file_violations, node_violations, violations};
+pub use rules::{MICRO_CONCAT_OPERANDS, file_violations, misfits, takes_index, violations};
 pub use site::Site;
 pub use target::{Platform, RuntimeVersion, Target};
 pub use violation::{Rule, Severity, Violation};

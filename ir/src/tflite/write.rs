@@ -304,6 +304,8 @@ impl<'a> Writer<'a> {
                 None => tensors.unique(graph.origin_of(id).to_string()),
             };
             let content = match &graph.value(id).source {
+                // LiteRT cannot hand out an empty constant, but can an empty tensor without a buffer.
+                Source::Constant(tensor) if tensor.is_empty() && graph.is_output(id) => None,
                 Source::Constant(tensor) => Some(Content::Constant(tensor)),
                 Source::State => Some(Content::State),
                 _ => None,

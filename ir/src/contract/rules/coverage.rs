@@ -202,4 +202,4 @@ pub fn options(site: Site, Platform { target, .. }: Platform) -> Option<Violatio
 }
 
 /// The most operands that TFLite Micro concatenates at once.
-const MICRO_CONCAT_OPERANDS: usize = 10;
+pub const MICRO_CONCAT_OPERANDS: usize = 10;

@@ -3,24 +3,28 @@
 mod boundaries;
 mod coverage;
 mod ethos_u;
+mod faults;
 mod grids;
 mod layout;
 mod lstm;
 mod ratios;
 mod shapes;
+mod versions;
 
 use bytes::Bytes;
+pub use coverage::{MICRO_CONCAT_OPERANDS, takes_index};
 
 use super::{Platform, Site, Target, Violation};
 use crate::tflite::{File, ReadError, read_leniently};
-use crate::{Module, Op};
+use crate::{DType, Module, Op};
 
 type NodeRule = fn(Site, Platform) -> Option<Violation>;
 
 /// Once one of these fails, the node has no kernel that the others could speak of.
 const KERNEL_RULES: [NodeRule; 4] = [coverage::operator, coverage::data_type, coverage::weights, coverage::results];
 
-const NODE_RULES: [NodeRule; 16] = [
+/// These hold or fail however the node is quantized.
+const FORM_RULES: [NodeRule; 8] = [
     coverage::version,
     coverage::indices,
     coverage::bias,
@@ -28,6 +32,10 @@ const NODE_RULES: [NodeRule; 16] = [
     shapes::rank,
     shapes::open_sizes,
     shapes::computed_sizes,
+    ethos_u::limits,
+];
+
+const SCALE_RULES: [NodeRule; 9] = [
     grids::per_channel,
     grids::zero_points,
     grids::shared,
@@ -36,16 +44,22 @@ const NODE_RULES: [NodeRule; 16] = [
     ratios::multipliers,
     ratios::softmax,
     lstm::integer,
-    ethos_u::limits,
+    faults::miscomputes,
 ];
 
-/// Everything that keeps one node from running, apart from scales that are invalid in themselves.
-pub fn node_violations(site: Site, platform: Platform) -> Vec<Violation> {
-    match KERNEL_RULES.iter().find_map(|rule| rule(site, platform)) {
+fn apply(site: Site, platform: Platform, first: &[NodeRule], then: &[&[NodeRule]]) -> Vec<Violation> {
+    match first.iter().find_map(|rule| rule(site, platform)) {
         Some(violation) => vec![violation],
         None if matches!(site.op(), Op::Custom { .. } | Op::Opaque(_)) => Vec::new(),
-        None => NODE_RULES.iter().filter_map(|rule| rule(site, platform)).collect(),
+        None => then.iter().copied().flatten().filter_map(|rule| rule(site, platform)).collect(),
     }
+}
+
+/// The errors of a node that quantizing it will not mend.
+pub fn misfits(site: Site, platform: Platform) -> Vec<Violation> {
+    let awaits_integers = platform.target == Target::EthosU && site.data().dtype == DType::F32;
+    let first = if awaits_integers { &KERNEL_RULES[..1] } else { &KERNEL_RULES };
+    apply(site, platform, first, &[&FORM_RULES]).into_iter().filter(Violation::is_error).collect()
 }
 
 /// Everything that keeps the module from running on the platform, once it is written.
@@ -53,9 +67,9 @@ pub fn violations(module: &Module, platform: Platform) -> Vec<Violation> {
     let mut found = Vec::new();
     for graph in &module.graphs {
         found.extend(grids::invalid(graph));
-        found.extend(
-            graph.schedule().into_iter().flat_map(|id| node_violations(Site { graph, node: graph.node(id) }, platform)),
-        );
+        for node in graph.schedule().into_iter().map(|id| graph.node(id)) {
+            found.extend(apply(Site { graph, node }, platform, &KERNEL_RULES, &[&FORM_RULES, &SCALE_RULES]));
+        }
     }
     found.extend(boundaries::calls(module));
     found.extend(boundaries::variables(module));
@@ -68,7 +82,11 @@ pub fn file_violations(bytes: Bytes, platform: Platform) -> Result<Vec<Violation
     file.sizes_are_final = platform.target != Target::Litert;
     let mut found = layout::violations(&file, platform);
     match read_leniently(&file) {
-        Ok((module, faults)) => found.extend(faults.into_iter().chain(violations(&module, platform))),
+        Ok((module, faults)) => {
+            found.extend(faults);
+            found.extend(versions::declared(&file, &module, platform));
+            found.extend(violations(&module, platform));
+        }
         Err(ReadError::Malformed(fault)) => found.push(*fault),
         Err(other) => return Err(other),
     }
