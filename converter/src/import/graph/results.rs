@@ -64,7 +64,7 @@ fn is_chore(body: &Body, node: usize) -> bool {
         || name.split('/').rev().skip(1).any(is_scope)
 }
 
-/// Control flow leaves a node for each of its results, whether or not the program used it.
+/// Control flow leaves a node for each of its results, and layers take shapes, whether or not the program used them.
 fn is_left_over(body: &Body, node: usize) -> bool {
     let name = &body.nodes[node].name;
     let wraps = |edge: Edge| {
@@ -72,7 +72,7 @@ fn is_left_over(body: &Body, node: usize) -> bool {
         body.op(edge.node) == "Switch" || suffix.is_some_and(|s| s.starts_with("/Identity"))
     };
     match body.plain_op(node) {
-        "Switch" | "Exit" | "NextIteration" => true,
+        "Switch" | "Exit" | "NextIteration" | "Shape" | "Rank" => true,
         "Identity" => body.operands(node).any(wraps),
         _ => false,
     }

@@ -197,7 +197,9 @@ impl<'m> Walker<'m> {
             return Ok(start.clone());
         }
         if self.state.purpose == Purpose::Setup {
-            return Err(Stop::invalid("it reads a variable that is not yet set"));
+            // The paths of assets reach their tables this way.
+            let initializer = self.state.variables[index].initializer.clone().flatten();
+            return initializer.ok_or_else(|| Stop::invalid("it reads a variable that is not yet set"));
         }
         let start = match self.restored(index)? {
             Some(tensor) => tensor,

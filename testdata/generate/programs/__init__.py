@@ -1,0 +1,1 @@
+"""The programs that record_programs.py records, by the TensorFlow style they are written in."""
