@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use crate::{Error, Result};
+use crate::{Error, Result, data};
 
 /// Writes a file beside `path` and then renames it, so that no failure leaves a part under that name.
 pub fn write_file<T>(path: &Path, write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<T>) -> Result<T> {
@@ -63,12 +63,13 @@ pub fn check_path<'a>(path: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>
     Ok(())
 }
 
-/// Whether `file` is `input` under any name, or one of the files of the SavedModel `input`.
+/// Whether `file` is `input` under any name, or one of the files of the SavedModel or data folder `input`.
 fn is_part_of(file: &Path, input: &Path) -> bool {
     let is_same = |a: &Path, b: &Path| same_file::is_same_file(a, b).unwrap_or(false);
     (input.is_file() && is_same(file, input))
         || ["saved_model.pb", "saved_model.pbtxt"].iter().any(|name| is_same(file, &input.join(name)))
         || is_same(folder_of(file), &input.join("variables"))
+        || (data::is_sample_file(file) && is_same(folder_of(file), input))
 }
 
 #[cfg(test)]

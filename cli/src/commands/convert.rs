@@ -46,8 +46,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, console: &Console) -> Result<Outcome> {
-    let inputs =
-        [&args.model].into_iter().chain(&args.calibration).chain(&args.options.recipe).chain(&args.options.ranges);
+    let inputs = [&args.model].into_iter().chain(&args.calibration).chain(args.options.files());
     output::check_path(&args.output, inputs)?;
     let start = Instant::now();
     let model = Model::open(&args.model, &args.model_options)?;

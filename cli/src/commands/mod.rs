@@ -1,7 +1,9 @@
 //! The command line: one module for each command.
 
 mod calibrate;
+mod check;
 mod convert;
+mod diff;
 mod inspect;
 mod run;
 mod tflite_convert;
@@ -40,6 +42,8 @@ struct CommandLine {
 enum Command {
     Convert(convert::Args),
     Inspect(inspect::Args),
+    Check(check::Args),
+    Diff(diff::Args),
     Run(run::Args),
     Calibrate(calibrate::Args),
     #[command(name = "tflite_convert")]
@@ -97,6 +101,8 @@ impl Command {
         match self {
             Self::Convert(args) => convert::run(args, console),
             Self::Inspect(args) => inspect::run(args, console),
+            Self::Check(args) => check::run(args, console),
+            Self::Diff(args) => diff::run(args, console),
             Self::Run(args) => run::run(args, console),
             Self::Calibrate(args) => calibrate::run(args, console),
             Self::TfliteConvert(args) => tflite_convert::run(args, console),

@@ -72,6 +72,11 @@ where
 }
 
 impl ConvertOptions {
+    /// The files that a conversion reads on their account.
+    pub(crate) fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.recipe.iter().chain(&self.ranges)
+    }
+
     pub(crate) fn to_recipe(&self) -> Result<Recipe> {
         let mut recipe = match &self.recipe {
             Some(path) => Recipe::parse(&text::read_file(path)?).map_err(|e| Error::usage(e).about(path.display()))?,

@@ -56,6 +56,10 @@ impl Array {
         Ok(values.into_iter().map(|value| value as f32).collect())
     }
 
+    pub(crate) fn tensor(&self) -> Result<Tensor> {
+        elements::whole(&self.stored())
+    }
+
     pub(super) fn stored(&self) -> StoredArray {
         StoredArray::in_memory(self.header.clone(), self.bytes.clone())
     }

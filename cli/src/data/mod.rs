@@ -72,7 +72,7 @@ impl DataOptions {
 /// Samples for calibrating or running a model. Files are read as their samples are needed.
 #[derive(Debug, Clone)]
 pub struct Data {
-    path: Option<PathBuf>,
+    pub(crate) path: Option<PathBuf>,
     parts: Vec<Part>,
     skipped_files: usize,
     options: DataOptions,
@@ -148,6 +148,11 @@ impl Part {
             Self::Memory(..) => None,
         }
     }
+}
+
+/// Whether a folder of data would give samples from a file of this name.
+pub(crate) fn is_sample_file(path: &Path) -> bool {
+    Part::by_extension(path.into()).is_some()
 }
 
 /// Sorted by path, without hidden files. Links to folders are not followed, since they may form a loop.

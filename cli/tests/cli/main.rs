@@ -4,3 +4,4 @@ mod bad_input;
 mod convert;
 mod data;
 mod sandbox;
+mod tflite_convert;
