@@ -67,13 +67,14 @@ struct Constant {
 
 impl Contents {
     pub fn of(module: &Module) -> Self {
+        let arena = contract::arena_bytes(module);
         let mut contents = Self {
             subgraphs: module.graphs.len(),
             operators: BTreeMap::new(),
             minimum_runtime: contract::minimum_runtime(module),
             multiply_adds: 0,
-            arena_bytes: 0,
-            shapes_are_known: true,
+            arena_bytes: arena.bytes,
+            shapes_are_known: arena.exact,
             constants: BTreeMap::new(),
             activations: BTreeMap::new(),
             layers: Vec::new(),

@@ -8,8 +8,10 @@ use std::fmt;
 
 use contents::Contents;
 use serde::Serialize;
+use tflc_converter::Pipeline;
 use tflc_converter::import::{self, Blocker, ImportError, ModelFile, SurveyedTensor, TensorFlowModel};
 use tflc_ir::contract::{self, Target};
+use tflc_quant::Recipe;
 
 use crate::interface::{End, Form, Interface};
 use crate::{Error, Model, Monitor, Result, text};
@@ -52,8 +54,11 @@ pub fn inspect(model: &Model, target: Target, monitor: &dyn Monitor) -> Result<I
     match &model.file {
         ModelFile::Tflite(bytes) => {
             let module = model.load(monitor)?;
+            let violations = contract::file_violations(bytes.clone(), target.into()).map_err(Error::model)?;
+            let errors = violations.iter().filter(|violation| violation.is_error());
+            inspection.target_faults = errors.map(ToString::to_string).collect();
             inspection.signatures = Interface::all_of(&module);
-            inspection.contents = Some(Contents::of(&module));
+            inspection.contents = Some(Contents::of(&module).with_versions(&tflc_ir::tflite::declared_versions(bytes)));
         }
         ModelFile::TensorFlow(graph) => inspection.survey(model, graph, monitor)?,
     }
@@ -78,8 +83,11 @@ impl Inspection {
         }
         (self.format, self.tensorflow_operators, self.blockers) = (survey.format, survey.operators, survey.blockers);
         if self.blockers.is_empty() {
-            let mut module = model.load(&())?;
-            self.contents = Some(Contents::of(&module));
+            let (module, mut recipe) = (model.load(&())?, Recipe::default());
+            recipe.target = self.target;
+            let fitted = Pipeline::default().fit(module.clone(), &recipe);
+            self.contents = Some(Contents::of(fitted.as_ref().unwrap_or(&module)));
+            self.target_faults.extend(fitted.err().map(|fault| fault.to_string()));
         }
         Ok(())
     }

@@ -4,6 +4,7 @@ mod blob;
 mod c_array;
 mod codes;
 mod read;
+mod versions;
 mod write;
 mod write_options;
 
@@ -11,6 +12,7 @@ pub use c_array::{CFile, write_c};
 pub use codes::tensor_type;
 pub(crate) use read::{File, read_leniently};
 pub use read::{ReadError, is_tflite, read};
+pub use versions::declared_versions;
 pub use write::{WriteError, write};
 
 /// Where each buffer starts, in bytes from the start of the file.

@@ -6,7 +6,7 @@ mod ports;
 mod sessions;
 
 pub use closeness::Closeness;
-pub use noise::{EXACT_DB, Noise};
+pub use noise::{EXACT_DB, Noise, brief, decibels};
 pub use ports::{Pairing, pair_ports};
 pub use sessions::First;
 pub(crate) use sessions::each_sample;

@@ -29,7 +29,7 @@ impl Noise {
             return quick;
         }
         let mut noise = Self::default();
-        actual.iter().zip(expected).for_each(|(&actual, &expected)| noise.add(actual.into(), expected.into()));
+        noise.add_each(actual, expected);
         noise
     }
 
@@ -48,10 +48,7 @@ impl Noise {
             }
         }
         let mut noise = Self { signal: signal.iter().sum(), error: error.iter().sum() };
-        actual_rest
-            .iter()
-            .zip(expected_rest)
-            .for_each(|(&actual, &expected)| noise.add(actual.into(), expected.into()));
+        noise.add_each(actual_rest, expected_rest);
         noise
     }
 
@@ -65,8 +62,10 @@ impl Noise {
         gap
     }
 
-    fn add(&mut self, actual: f64, expected: f64) {
-        self.add_one(actual, expected);
+    fn add_each(&mut self, actual: &[f32], expected: &[f32]) {
+        for (&actual, &expected) in actual.iter().zip(expected) {
+            self.add_one(actual.into(), expected.into());
+        }
     }
 
     /// The error's energy over the signal's, within the bounds that [`EXACT_DB`] sets.
@@ -90,6 +89,21 @@ impl AddAssign for Noise {
     fn add_assign(&mut self, other: Self) {
         self.signal += other.signal;
         self.error += other.error;
+    }
+}
+
+/// `31.2 dB`, or `exact`.
+pub fn decibels(db: f64) -> String {
+    if db >= EXACT_DB { "exact".into() } else { format!("{db:.1} dB") }
+}
+
+/// A number to about three digits: `0.0412`, `255`, `-1.00e9`.
+pub fn brief(number: impl Into<f64>) -> String {
+    let number = number.into();
+    match number.abs() {
+        0.0 => "0".into(),
+        size @ 1e-3..1e5 => format!("{number:.*}", (2.0 - size.log10().floor()).max(0.0) as usize),
+        _ => format!("{number:.2e}"),
     }
 }
 

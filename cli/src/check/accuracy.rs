@@ -1,0 +1,96 @@
+//! Comparing a model's outputs, and holding them against the budgets.
+
+use tflc_ir::Module;
+use tflc_quant::compare::{self, Closeness, CompareError, brief, decibels};
+use tflc_quant::entry;
+use tflc_runtime::{Kernels, Samples};
+
+use super::{CheckOptions, CheckReport, Comparison, recording};
+use crate::reference::{OutputDistance, Reference};
+use crate::{Monitor, Result, Target, text};
+
+pub fn check(
+    module: &Module,
+    comparison: Comparison,
+    options: &CheckOptions,
+    report: &mut CheckReport,
+    monitor: &dyn Monitor,
+) -> Result<()> {
+    let kernels = if report.target == Target::Litert { Kernels::Litert } else { Kernels::Micro };
+    let progress = |stage: &str, done, total| monitor.progress(stage, done, total);
+    let compared = match comparison {
+        Comparison::Reference { model, data } => {
+            let Reference { module: reference, pairing, samples } = Reference::load(model, module, data, monitor)?;
+            report.samples = samples.len();
+            compare::with_model([module, &reference], &pairing, kernels, &samples, &progress)
+        }
+        Comparison::Expected { outputs, data } => {
+            let graph = module.graph(entry(module));
+            let samples = data.samples_for(graph)?;
+            samples.warnings.iter().for_each(|warning| monitor.warn(warning));
+            report.samples = samples.len();
+            let recorded = recording::per_sample(outputs, graph, samples.len(), monitor)?;
+            compare::with_recording(module, &recorded, kernels, &samples, &progress)
+        }
+    };
+    let closeness = match compared {
+        Ok(closeness) => closeness,
+        // A kernel that only this interpreter lacks says nothing about a valid model.
+        Err(CompareError::Candidate { sample, cause }) if !(report.passed() && lacks_kernel(&cause)) => {
+            report.record("outputs", String::new(), [format!("the model fails on sample {sample}: {cause}")]);
+            return Ok(());
+        }
+        Err(error) => return Err(error.into()),
+    };
+    if !options.limits_accuracy() {
+        monitor.warn(
+            "no budget limits the error, so any error passes; set --min-sqnr, --min-agreement or --max-abs-error",
+        );
+    }
+    let outputs = OutputDistance::all_of(module, &closeness);
+    judge(&outputs, &closeness, options, report);
+    report.outputs = outputs;
+    Ok(())
+}
+
+fn lacks_kernel(error: &tflc_runtime::Error) -> bool {
+    match error {
+        tflc_runtime::Error::Node { cause, .. } => lacks_kernel(cause),
+        error => matches!(error, tflc_runtime::Error::Unsupported(_)),
+    }
+}
+
+fn judge(outputs: &[OutputDistance], closeness: &[Closeness], options: &CheckOptions, report: &mut CheckReport) {
+    let name = |output: &OutputDistance| text::names([&*output.name]);
+    let faults = outputs.iter().filter(|output| output.fault.is_some()).map(ToString::to_string);
+    let nothing = outputs.is_empty().then(|| "the model has no outputs to compare".into());
+    let fine = format!("the expected shapes and no NaN, on {}", text::count(report.samples, "sample"));
+    report.record("outputs", fine, faults.chain(nothing));
+
+    let measured =
+        || outputs.iter().zip(closeness).filter(|(_, one)| one.is_measured_among(closeness)).map(|(output, _)| output);
+    if let Some(limit) = options.min_sqnr {
+        let describe = |output: &OutputDistance| {
+            format!("{} has {}, and needs {limit} dB", name(output), decibels(output.sqnr_db))
+        };
+        let failures = measured().filter(|output| output.sqnr_db < limit).map(describe);
+        report.record("min-sqnr", format!("at least {limit} dB"), failures);
+    }
+    if let Some(limit) = options.max_abs_error {
+        let describe = |output: &OutputDistance| {
+            format!("{} is off by {}, and may be by {limit}", name(output), brief(output.max_abs_error))
+        };
+        let failures = measured().filter(|output| output.max_abs_error > limit).map(describe);
+        report.record("max-abs-error", format!("at most {limit}"), failures);
+    }
+    if let Some(limit) = options.min_agreement {
+        let percent = |share: f64| format!("{:.2}%", 100.0 * share);
+        let failures = outputs.iter().filter_map(|output| {
+            let share = output.agreement.filter(|&share| share < limit)?;
+            Some(format!("{} agrees on {}, and needs {}", name(output), percent(share), percent(limit)))
+        });
+        let unmeasured = outputs.iter().all(|output| output.agreement.is_none());
+        let unmeasured = unmeasured.then(|| "no output has classes or integers to agree on; use --min-sqnr".into());
+        report.record("min-agreement", format!("at least {}", percent(limit)), failures.chain(unmeasured));
+    }
+}

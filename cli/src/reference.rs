@@ -1,0 +1,135 @@
+//! Loading the model that another is compared with.
+
+use tflc_converter::Pipeline;
+use tflc_converter::import::{ImportOptions, InputSpec, ModelFile};
+use tflc_ir::Module;
+use tflc_quant::compare::{Closeness, CompareError, Pairing, brief, decibels};
+use tflc_quant::entry;
+
+use crate::data::DataSamples;
+use crate::interface::Form;
+use crate::{Data, Error, ErrorKind, Model, ModelOptions, Monitor, Result, text};
+
+/// A reference, with its ports paired to a candidate's, and the samples for both.
+pub struct Reference<'a> {
+    pub module: Module,
+    pub pairing: Pairing,
+    pub samples: DataSamples<'a>,
+}
+
+impl<'a> Reference<'a> {
+    pub fn load(model: &Model, candidate: &Module, data: &'a Data, monitor: &dyn Monitor) -> Result<Self> {
+        let like_candidate = options_like(model, candidate);
+        let imported =
+            like_candidate.iter().find_map(|options| model.import(&mut Pipeline::default(), options, &()).ok());
+        Self::new(imported.map_or_else(|| model.load(monitor), Ok)?, candidate, data, monitor)
+    }
+
+    pub fn new(module: Module, candidate: &Module, data: &'a Data, monitor: &dyn Monitor) -> Result<Self> {
+        let graph = module.graph(entry(&module));
+        let pairing = Pairing::new([candidate.graph(entry(candidate)), graph])?;
+        let is_paired = |position| pairing.outputs.iter().any(|&[_, theirs]| theirs == position);
+        let unpaired = graph.outputs().iter().enumerate().filter(|&(position, _)| !is_paired(position));
+        let unpaired: Vec<&str> = unpaired.map(|(_, port)| &*port.name).collect();
+        if !unpaired.is_empty() {
+            monitor.warn(&format!("only the reference gives {}, which is not compared", text::names(unpaired)));
+        }
+        let samples = data.samples_for(graph)?;
+        samples.warnings.iter().for_each(|warning| monitor.warn(warning));
+        Ok(Self { module, pairing, samples })
+    }
+}
+
+/// Opens the `.tflite` file that is judged. Of the options, which are the reference's, it takes only the signature.
+pub fn open_candidate(path: &std::path::Path, options: &ModelOptions) -> Result<Model> {
+    Model::open(path, &ModelOptions { signatures: options.signatures.clone(), ..ModelOptions::default() })
+}
+
+/// A converted file says where its graph was cut and which sizes were fixed, so the user need not say it again.
+/// These are the guesses, best first. What the user did say is kept.
+fn options_like(reference: &Model, candidate: &Module) -> Vec<ImportOptions> {
+    let id = entry(candidate);
+    let (graph, mut whole) = (candidate.graph(id), reference.options.clone());
+    if whole.signatures.is_empty() {
+        whole.signatures.extend(
+            candidate.signatures.iter().find(|signature| signature.graph == id).map(|signature| signature.key.clone()),
+        );
+    }
+    if let ModelFile::Tflite(_) = reference.file {
+        return vec![whole];
+    }
+    let cut = |mut options: ImportOptions| {
+        if options.inputs.is_empty() {
+            let spec = |port: &tflc_ir::Port| InputSpec {
+                name: port.name.clone(),
+                shape: Form::of(graph.ty(port.value)).shape,
+            };
+            options.inputs = graph.inputs().iter().map(spec).collect();
+        }
+        if options.outputs.is_empty() {
+            options.outputs = graph.outputs().iter().map(|port| port.name.clone()).collect();
+        }
+        options
+    };
+    vec![cut(whole.clone()), cut(reference.options.clone()), whole]
+}
+
+/// How far one output is from what it is compared with.
+#[derive(Debug, serde::Serialize)]
+pub struct OutputDistance {
+    pub name: String,
+    /// 200 when there is no error at all.
+    pub sqnr_db: f64,
+    pub max_abs_error: f64,
+    /// The share of rows with the same top class, or of integers that are equal. Null for a lone real number.
+    pub agreement: Option<f64>,
+    /// A difference in shape or type, or NaN. The figures mean little then.
+    pub fault: Option<String>,
+}
+
+impl OutputDistance {
+    pub fn all_of(candidate: &Module, outputs: &[Closeness]) -> Vec<Self> {
+        let ports = candidate.graph(entry(candidate)).outputs();
+        ports.iter().zip(outputs).map(|(port, closeness)| Self::new(&port.name, closeness)).collect()
+    }
+
+    fn new(name: &str, closeness: &Closeness) -> Self {
+        let nans = |count: u64, place| {
+            (count > 0).then(|| format!("{place} NaN in {}", text::count(count as usize, "element")))
+        };
+        let nans =
+            nans(closeness.actual_nans, "it has").or_else(|| nans(closeness.expected_nans, "what is expected has"));
+        Self {
+            name: name.into(),
+            sqnr_db: Closeness::worst_db(std::slice::from_ref(closeness)),
+            max_abs_error: closeness.max_abs_error.min(f64::MAX),
+            agreement: closeness.agreement(),
+            fault: closeness.mismatch.clone().or(nans),
+        }
+    }
+}
+
+impl std::fmt::Display for OutputDistance {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}: ", text::names([&*self.name]))?;
+        if let Some(fault) = &self.fault {
+            return f.write_str(fault);
+        }
+        write!(f, "SQNR {}, largest error {}", decibels(self.sqnr_db), brief(self.max_abs_error))?;
+        self.agreement.map_or(Ok(()), |share| write!(f, ", agreement {:.1}%", 100.0 * share))
+    }
+}
+
+impl From<CompareError> for Error {
+    fn from(error: CompareError) -> Self {
+        match error {
+            CompareError::Runtime(cause) => cause.into(),
+            CompareError::Cancelled => Self::new(ErrorKind::Cancelled, error),
+            CompareError::NoSamples => Self::data(error),
+            CompareError::Interface(_) => Self::model(error)
+                .help("give the reference the --input-node, --output-node and --constant of the conversion"),
+            CompareError::Candidate { .. } => Self::model(format_args!("the model {error}")),
+            error => Self::model(error),
+        }
+    }
+}
