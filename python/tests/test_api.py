@@ -1,0 +1,156 @@
+"""The installed package, beside the command that comes with it."""
+
+import itertools
+import json
+import logging
+import multiprocessing
+import re
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tflc
+from tflc import _options
+
+EXAMPLE = Path(__file__).parents[2] / "testdata" / "example"
+MODEL, CALIBRATION, SAMPLES = (EXAMPLE / name for name in ("model.pb", "calibration.npz", "samples.npz"))
+COMMAND = Path(sys.executable).with_name("tflc")
+IMAGES = np.load(CALIBRATION)["image"][:12]
+FAST = {"quantize": "int8", "effort": "low"}
+
+
+def command(*words, status=0):
+    done = subprocess.run([COMMAND, *map(str, words)], capture_output=True, text=True)
+    assert done.returncode == status, done.stderr
+    return done
+
+
+@pytest.fixture(scope="module")
+def quantized(tmp_path_factory):
+    path = tmp_path_factory.mktemp("command") / "model.tflite"
+    flags = ["--quantize=int8", "--effort=low", "--max-samples=12"]
+    command("convert", MODEL, "-o", path, "--calibration", CALIBRATION, *flags)
+    return path
+
+
+def representative_dataset():
+    reused = np.empty_like(IMAGES[:1])
+    for image in itertools.cycle(IMAGES):
+        reused[0] = image
+        yield [reused]
+
+
+@pytest.mark.parametrize(
+    "calibration",
+    [
+        CALIBRATION,
+        str(CALIBRATION),
+        IMAGES,
+        np.asfortranarray(IMAGES, np.float64),
+        {"image": IMAGES},
+        np.load(CALIBRATION),
+        list(IMAGES),
+        representative_dataset,
+        representative_dataset(),
+        lambda: ({"image": image[None]} for image in IMAGES),
+        lambda: (("serving_default", {"image": image[None]}) for image in IMAGES),
+        [[IMAGES[:8]], [IMAGES[8:]]],
+    ],
+    ids=lambda calibration: type(calibration).__name__,
+)
+def test_every_form_of_data_gives_the_bytes_of_the_command(calibration, quantized):
+    assert tflc.convert(MODEL, calibration=calibration, max_samples=12, **FAST) == quantized.read_bytes()
+
+
+def test_options_mean_what_their_flags_do(tmp_path):
+    ours, theirs = tmp_path / "ours.tflite", tmp_path / "theirs.tflite"
+    flags = ["--input-node=image=1x20x20x1", "--output-node=logits", "--io-type=int8", "--integer-only"]
+    command("convert", MODEL, "-o", theirs, "--quantize=int8", "--calibration", CALIBRATION, "--max-samples=10", *flags)
+    options = {"inputs": {"image": (1, 20, 20, 1)}, "outputs": ["logits"], "io_type": "int8", "integer_only": True}
+    model = tflc.convert(MODEL.read_bytes(), ours, quantize="int8", calibration=IMAGES[:10], threads=1, **options)
+    assert model == ours.read_bytes() == theirs.read_bytes()
+
+
+def test_a_constant_may_be_an_array():
+    graph = b"""
+        node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }
+        node { name: "c" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }
+        node { name: "y" op: "Mul" input: "x" input: "c" attr { key: "T" value { type: DT_FLOAT } } }"""
+    outputs = tflc.run(graph, [[np.ones((3, 2))]], inputs={"x": [None, 2]}, constants={"c": np.array([2.0, 5.0])})
+    assert outputs["y"].tolist() == [[[2, 5]] * 3]
+
+
+def test_run_gives_tensorflows_outputs():
+    logits = tflc.run(MODEL, SAMPLES, max_samples=5)["logits"]
+    np.testing.assert_allclose(logits, np.load(EXAMPLE / "expected.npz")["logits"][:5], atol=1e-4)
+
+
+def test_check_reports_as_the_command_does(quantized):
+    report = tflc.check(quantized, reference=MODEL, data=SAMPLES, max_samples=5, min_sqnr=20, max_size="1kB")
+    flags = ["--max-samples=5", "--min-sqnr=20", "--max-size=1kB", "--json"]
+    printed = command("check", quantized, "--reference", MODEL, "--data", SAMPLES, *flags, status=1).stdout
+    assert not report and "max-size" in str(report) and "<testsuite" in report.junit
+    assert report.details | {"version": 1} == json.loads(printed)
+    assert tflc.check(quantized.read_bytes(), expected=EXAMPLE / "expected.npz", data=SAMPLES, min_sqnr=20)
+
+
+def test_debug_finds_a_ruined_layer(tmp_path):
+    recipe = tmp_path / "recipe.toml"
+    recipe.write_text('[[rule]]\nname = "*/reduce/*"\nrange = [0, 0.5]\n')
+    model = tflc.convert(MODEL, calibration=IMAGES, recipe=recipe, **FAST)
+    report = tflc.debug(model, reference=MODEL, data=IMAGES[:4])
+    assert "reduce" in report.details["culprits"][0] and "<html" in report.html
+
+
+def test_errors_carry_the_commands_message(tmp_path):
+    with pytest.raises(tflc.Error) as raised:
+        tflc.convert(MODEL, outputs=["logit"])
+    printed = command("convert", MODEL, "-o", tmp_path / "out", "--output-node=logit", status=2).stderr
+    assert printed == f"error: {raised.value}\n"
+    with pytest.raises(tflc.Error, match="sample 1 of `image`: it holds NaN"):
+        tflc.convert(MODEL, calibration=[IMAGES[0], IMAGES[1] * np.nan], **FAST)
+    with pytest.raises(ZeroDivisionError):
+        tflc.convert(MODEL, calibration=(1 / 0 for _ in IMAGES), **FAST)
+
+
+def test_an_output_never_replaces_the_model(tmp_path):
+    model = tmp_path / "model.pb"
+    model.write_bytes(MODEL.read_bytes())
+    with pytest.raises(tflc.Error, match="is also an input"):
+        tflc.convert(model, model)
+
+
+def test_warnings_and_notes_reach_python(caplog):
+    with pytest.warns(tflc.Warning, match="only 2") as caught, caplog.at_level(logging.INFO, "tflc"):
+        tflc.convert(MODEL, calibration=IMAGES[:2], **FAST)
+    assert caught[0].filename == __file__ and "`logits`" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["convert", "run", "check", "debug"])
+def test_the_typed_keywords_are_those_that_are_taken(name):
+    needed = {"run": {"data": IMAGES}, "debug": {"reference": MODEL, "data": IMAGES}}.get(name, {})
+    with pytest.raises(TypeError) as raised:
+        getattr(tflc, name)(MODEL, nonsense=1, **needed)
+    taken = re.search("the options are (.*)", str(raised.value))[1].split(", ")
+    assert set(taken) == getattr(_options, f"{name.title()}Options").__optional_keys__
+
+
+def test_ctrl_c_ends_a_call_that_leaves_the_gil_free(tmp_path):
+    """The timer's thread can only send the signal if the call lets it run."""
+    many = np.zeros((40_000, 20, 20, 1), np.uint8)
+    many[0] = 1
+    np.save(tmp_path / "many.npy", many)
+    threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        tflc.convert(MODEL, tmp_path / "out.tflite", quantize="int8", calibration=tmp_path / "many.npy", threads=1)
+    assert not (tmp_path / "out.tflite").exists()
+
+
+def test_a_forked_process_can_convert():
+    expected = tflc.convert(MODEL, quantize="dynamic")
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply_async(tflc.convert, [MODEL], {"quantize": "dynamic"}).get(60) == expected
