@@ -12,8 +12,8 @@ use std::collections::HashSet;
 use tflc_ir::op::Scales;
 use tflc_ir::{GraphId, Module, Node, Op, ValueId};
 
-/// How many times too wide a range may be in 8 bits, and in 16.
-const MAX_SLACK: [f32; 2] = [2.0, 512.0];
+/// A range that is this many times too wide leaves 16 bits with the precision of 8.
+const MAX_SLACK: f32 = 256.0;
 
 pub(super) fn missing_ranges(plan: &mut Plan, module: &Module, statistics: Option<&Statistics>) {
     let slack = module.graphs.iter().map(|graph| vec![1.0; graph.value_slots()]).collect();
@@ -116,7 +116,7 @@ impl<'m> Estimator<'_, 'm> {
     /// Takes `bound` as a value's range, if it is tight enough to be of use.
     fn settle(&mut self, id: GraphId, value: ValueId, bound: Range, slack: f32) -> bool {
         let range = bound.clamped_to(self.plan[id][value].range);
-        let useful = range.is_bounded() && slack <= MAX_SLACK[1];
+        let useful = range.is_bounded() && slack <= MAX_SLACK;
         if useful {
             (self.plan[id][value].range, self.slack[id.index()][value.index()]) = (range, slack);
         }
@@ -126,7 +126,7 @@ impl<'m> Estimator<'_, 'm> {
     fn widen_if_loose(&mut self, id: GraphId, node: &Node, slack: f32) {
         let entry = &self.plan[id][node.id];
         if let Scheme::Integer(IntType::Int8 | IntType::Uint8, format) = entry.scheme
-            && slack > MAX_SLACK[0]
+            && slack > 1.0
             && !entry.locked
             && !matches!(node.op, Op::FakeQuant(_))
         {

@@ -10,7 +10,7 @@ use tflc_ir::op::Binary;
 use tflc_ir::{Graph, GraphId, Node, Op, ValueId};
 
 impl Editor<'_> {
-    /// Keeps in float what leads from the model's inputs to an operator that needs exact values.
+    /// Widens what leads from the model's inputs to an operator that needs exact values.
     ///
     /// Sizes, indices, masks and audio front ends are computed that way. Behind an integer layer
     /// the values are rounded already, so the search stops there.
@@ -24,17 +24,8 @@ impl Editor<'_> {
         for id in module.graph_ids() {
             let graph = module.graph(id);
             for node in graph.nodes().filter(|node| is_numeric(graph, node) && !is_boundary(&node.op)) {
-                let exact = |(_, value): (usize, ValueId)| !rounded.contains(&(id, value));
-                if self.is_free(id, node) && matches!(node.op, Op::Compare(_)) && real_operands(graph, node).all(exact)
-                {
-                    self.set(id, node, Scheme::Float, Reason::FeedsFloat);
-                } else if self.is_free(id, node) && self.cancels(id, node, &rounded) {
-                    self.set(id, node, Scheme::Float, Reason::Cancellation);
-                }
-                let entry = &self.plan[id][node.id];
-                if entry.scheme == Scheme::Float && !entry.locked {
-                    let reason =
-                        entry.reason.filter(|reason| *reason == Reason::Cancellation).unwrap_or(Reason::FeedsFloat);
+                if let Some(reason) = self.need_for_exact_operands(id, node, &rounded) {
+                    self.widen(id, node, reason);
                     pending.extend(real_operands(graph, node).map(|(_, value)| ((id, value), reason)));
                 }
             }
@@ -46,13 +37,24 @@ impl Editor<'_> {
                 continue;
             }
             if let Some(boundary) = crossing.get(&site) {
-                self.plan[id][value].exact = true;
+                self.plan[id][value].exact = self.plan.kernels.allows_float();
                 pending.extend(boundary.entering.iter().map(|&(site, _)| (site, reason)));
             } else if let Some(node) = graph.producer(value).filter(|node| self.is_free(id, node)) {
-                self.set(id, node, Scheme::Float, reason);
+                self.widen(id, node, reason);
                 pending.extend(real_operands(graph, node).map(|(_, value)| ((id, value), reason)));
             }
         }
+    }
+
+    fn need_for_exact_operands(&self, id: GraphId, node: &Node, rounded: &HashSet<Site>) -> Option<Reason> {
+        let (entry, free) = (&self.plan[id][node.id], self.is_free(id, node));
+        if free && self.cancels(id, node, rounded) {
+            return Some(Reason::Cancellation);
+        }
+        let is_exact = |(_, value): (usize, ValueId)| !rounded.contains(&(id, value));
+        let compares = matches!(node.op, Op::Compare(_)) && real_operands(self.module.graph(id), node).all(is_exact);
+        let needs = (free && compares) || (entry.scheme == Scheme::Float && !entry.locked);
+        (needs && self.plan.kernels.allows_float()).then_some(Reason::FeedsFloat)
     }
 
     /// Whether one step of an exact operand would be a large part of the result.

@@ -22,8 +22,8 @@ pub(super) fn fragile_nodes(plan: &mut Plan, module: &Module, statistics: Option
         editor.steep_functions(id, observed);
         editor.uneven_concatenations(id);
     }
+    editor.exact_prologues();
     if editor.plan.kernels.allows_float() {
-        editor.exact_prologues();
         module.graph_ids().for_each(|id| editor.needless_round_trips(id));
     }
 }
@@ -51,7 +51,7 @@ impl Editor<'_> {
     /// Moves a node to float where that is allowed, and else to 16 bits.
     fn widen(&mut self, id: GraphId, node: &Node, reason: Reason) {
         let kernels = self.plan.kernels;
-        if kernels.allows_float() {
+        if self.int(id, node).is_none() || kernels.allows_float() {
             self.set(id, node, Scheme::Float, reason);
         } else if kernels.fit(self.module.graph(id), node, Scheme::INT16).0.int() == Some(IntType::Int16) {
             self.set(id, node, Scheme::INT16, reason);
