@@ -112,6 +112,7 @@ pub fn merge_constants(graph: &Graph, root: &Node) -> Result<Patch, Skip> {
     (!feeds_a_step(graph, root.outputs[0])).or_skip()?;
     let merged = |kind, a, b| combined(graph, kind, a, b).or_skip();
     if inner_kind == kind {
+        (kind == Binary::Mul || !rounds_when_added(graph, inner_constant)).or_skip()?;
         return Ok(Patch::from(x).then(root.op.clone(), merged(kind, inner_constant, outer_constant)?));
     }
     let (_, x, first_constant) = constant_step(graph, x).filter(|step| step.0 == kind).or_skip()?;

@@ -66,6 +66,7 @@ pub fn fold_constant(graph: &Graph, root: &Node) -> Result<Patch, Skip> {
     let patch = Patch::copy(layer.node).with_op(layer.node.op.with_activation(root.op.activation()).or_skip()?);
     let vector = Patch::from(Tensor::vector(numbers.clone()));
     if matches!(root.op, Op::Binary(Binary::Add, _)) {
+        (!rounds_when_added(graph, constant)).because("the constant is so large that adding it rounds the result")?;
         return Ok(patch.with_operand(layer.bias, bias.into_iter().fold(vector, |sum, bias| sum.then(Op::ADD, bias))));
     }
     let patch = patch.with_operand(layer.weights, layer.scaled_weights(graph, &numbers)?);

@@ -87,6 +87,12 @@ pub fn all_finite(tensor: &Tensor) -> bool {
     tensor.values::<f32>().is_ok_and(|values| values.iter().all(|value| value.is_finite()))
 }
 
+/// Whether adding this constant drops a number's fraction, as `(x + 2²³) - 2²³` does on purpose.
+pub fn rounds_when_added(graph: &Graph, constant: ValueId) -> bool {
+    let values = graph.constant(constant).and_then(|tensor| tensor.values::<f32>().ok());
+    values.is_some_and(|values| values.iter().any(|value| value.abs() >= 65536.0))
+}
+
 /// Equal but for the rounding of a constant that was typed with five digits.
 pub fn near(a: f64, b: f64) -> bool {
     (a - b).abs() <= 1e-4 * a.abs().max(b.abs())

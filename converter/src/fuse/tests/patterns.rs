@@ -197,3 +197,13 @@ fn a_reduction_takes_over_a_reshape_of_its_own_axes() {
         });
     }
 }
+
+#[test]
+fn rounding_by_a_large_constant_is_kept() {
+    const MAGIC: f64 = 12_582_912.0;
+    check(&ROW, "FULLY_CONNECTED ADD ADD", |net, x| {
+        let y = net.dense(x, 4);
+        let shifted = net.by(Op::ADD, y, MAGIC);
+        net.by(Op::SUB, shifted, MAGIC)
+    });
+}
