@@ -5,10 +5,11 @@ use tflc_converter::import::{ImportOptions, InputSpec, ModelFile};
 use tflc_ir::Module;
 use tflc_quant::compare::{Closeness, CompareError, Pairing, brief, decibels};
 use tflc_quant::entry;
+use tflc_runtime::Kernels;
 
 use crate::data::DataSamples;
 use crate::interface::Form;
-use crate::{Data, Error, ErrorKind, Model, ModelOptions, Monitor, Result, text};
+use crate::{Data, Error, ErrorKind, Model, ModelOptions, Monitor, Result, Target, text};
 
 /// A reference, with its ports paired to a candidate's, and the samples for both.
 pub struct Reference<'a> {
@@ -72,6 +73,11 @@ fn options_like(reference: &Model, candidate: &Module) -> Vec<ImportOptions> {
         options
     };
     vec![cut(whole.clone()), cut(reference.options.clone()), whole]
+}
+
+/// The arithmetic to reproduce. Ethos-U models run under TFLite Micro.
+pub fn kernels_of(target: Target) -> Kernels {
+    if target == Target::Litert { Kernels::Litert } else { Kernels::Micro }
 }
 
 /// How far one output is from what it is compared with.

@@ -7,7 +7,9 @@
 mod affine;
 mod apply;
 mod boundary;
+mod check;
 pub mod compare;
+pub mod debug;
 mod error;
 mod job;
 pub mod kernels;

@@ -3,11 +3,11 @@
 use tflc_ir::Module;
 use tflc_quant::compare::{self, Closeness, CompareError, brief, decibels};
 use tflc_quant::entry;
-use tflc_runtime::{Kernels, Samples};
+use tflc_runtime::Samples;
 
 use super::{CheckOptions, CheckReport, Comparison, recording};
-use crate::reference::{OutputDistance, Reference};
-use crate::{Monitor, Result, Target, text};
+use crate::reference::{OutputDistance, Reference, kernels_of};
+use crate::{Monitor, Result, text};
 
 pub fn check(
     module: &Module,
@@ -16,7 +16,7 @@ pub fn check(
     report: &mut CheckReport,
     monitor: &dyn Monitor,
 ) -> Result<()> {
-    let kernels = if report.target == Target::Litert { Kernels::Litert } else { Kernels::Micro };
+    let kernels = kernels_of(report.target);
     let progress = |stage: &str, done, total| monitor.progress(stage, done, total);
     let compared = match comparison {
         Comparison::Reference { model, data } => {

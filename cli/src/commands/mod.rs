@@ -3,6 +3,7 @@
 mod calibrate;
 mod check;
 mod convert;
+mod debug;
 mod diff;
 mod inspect;
 mod run;
@@ -44,6 +45,7 @@ enum Command {
     Inspect(inspect::Args),
     Check(check::Args),
     Diff(diff::Args),
+    Debug(debug::Args),
     Run(run::Args),
     Calibrate(calibrate::Args),
     #[command(name = "tflite_convert")]
@@ -103,6 +105,7 @@ impl Command {
             Self::Inspect(args) => inspect::run(args, console),
             Self::Check(args) => check::run(args, console),
             Self::Diff(args) => diff::run(args, console),
+            Self::Debug(args) => debug::run(args, console),
             Self::Run(args) => run::run(args, console),
             Self::Calibrate(args) => calibrate::run(args, console),
             Self::TfliteConvert(args) => tflite_convert::run(args, console),

@@ -1,0 +1,60 @@
+//! `tflc debug`.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use super::Outcome;
+use crate::console::Console;
+use crate::{Data, DataOptions, DebugOptions, Model, ModelOptions, Monitor, Result, output, reference};
+
+const EXAMPLES: &str = "\
+Examples:
+  tflc debug model.tflite --reference model.pb --data test.npz --html report.html
+  tflc debug model.tflite --reference model.pb --data test.npz --write-recipe fix.toml
+  tflc convert model.pb -o fixed.tflite --recipe fix.toml --calibration samples.npz";
+
+/// Find where a quantized model lost its accuracy, layer by layer, and what to do about it
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+#[group(skip)]
+pub struct Args {
+    /// The quantized .tflite file, from any converter
+    candidate: PathBuf,
+    /// The model that it was made from: a TensorFlow model, or a float .tflite file
+    #[arg(long, value_name = "MODEL")]
+    reference: PathBuf,
+    /// The inputs: an .npz, an .npy, or a folder of those or of images
+    #[arg(long, value_name = "PATH")]
+    data: PathBuf,
+    /// Also write the report as one HTML page, with charts
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Save the recipe that fixes the model, if one is found
+    #[arg(long, value_name = "FILE")]
+    write_recipe: Option<PathBuf>,
+    #[command(flatten)]
+    options: DebugOptions,
+    #[command(flatten)]
+    model_options: ModelOptions,
+    #[command(flatten)]
+    data_options: DataOptions,
+}
+
+pub fn run(args: Args, console: &Console) -> Result<Outcome> {
+    for path in args.html.iter().chain(&args.write_recipe) {
+        output::check_path(path, [&args.candidate, &args.reference, &args.data])?;
+    }
+    let candidate = reference::open_candidate(&args.candidate, &args.model_options)?;
+    let reference = Model::open(&args.reference, &args.model_options)?;
+    let data = Data::open(&args.data, &args.data_options)?;
+    let report = crate::debug(&candidate, &reference, &data, &args.options, console)?;
+    if let Some(path) = &args.html {
+        output::write_file(path, |out| out.write_all(report.to_html().as_bytes()))?;
+    }
+    match (&args.write_recipe, report.recipe()) {
+        (Some(path), Some(recipe)) => output::write_file(path, |out| out.write_all(recipe.as_bytes()))?,
+        (Some(path), None) => console.warn(&format!("there is no recipe to write to {}", path.display())),
+        (None, _) => {}
+    }
+    console.report(&report).map(|()| Outcome::Success)
+}

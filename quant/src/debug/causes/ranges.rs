@@ -1,0 +1,212 @@
+//! Causes that lie in the range of a layer's result.
+
+use std::collections::BTreeSet;
+
+use tflc_ir::op::{Binary, Unary};
+use tflc_ir::{Op, Source, ValueId};
+
+use super::{Blame, Cause, Examiner, from_to, percent, standout};
+use crate::Affine;
+use crate::compare::{Noise, brief};
+use crate::debug::subject::is_conversion;
+use crate::debug::trace::Part;
+use crate::roles::shares_scale;
+
+/// Values that cover less of their grid than this were not what it was calibrated on.
+pub const LOOSE_COVERAGE: f32 = 0.25;
+/// No method of calibration clips this much.
+const FOREIGN_CLIPPING_DB: f64 = 25.0;
+/// How many times the median channel's range makes an outlier.
+const OUTLIER_FACTOR: f32 = 5.0;
+/// How far a search goes along layers that pass a value on.
+const MAX_NEIGHBOURS: usize = 64;
+
+impl Examiner<'_> {
+    /// Blames an input whose range does not fit the data, for the harm of all layers whose ranges do not fit either.
+    pub fn foreign_calibration(&self) -> Option<Blame> {
+        let misfits: Vec<usize> = (0..self.studies.len()).filter(|&layer| self.misfits(layer)).collect();
+        let &input = misfits.iter().find(|&&layer| self.is_input(layer))?;
+        let mut blame =
+            Blame { harm: misfits.iter().map(|&layer| self.harm(layer)).sum(), ..self.foreign_input(input) };
+        if misfits.len() > 1 {
+            blame.explanation += &format!(" The ranges of {} later layers do not fit either.", misfits.len() - 1);
+        }
+        Some(blame)
+    }
+
+    fn misfits(&self, layer: usize) -> bool {
+        let study = &self.studies[layer];
+        let clips = study.sums.part(Part::Clipping).is_some_and(|noise| Noise::db(noise) < FOREIGN_CLIPPING_DB);
+        clips || study.coverage().is_some_and(|coverage| coverage < LOOSE_COVERAGE)
+    }
+
+    fn is_input(&self, layer: usize) -> bool {
+        let source = self.subject.before_conversions(self.studies[layer].value);
+        matches!(self.subject.candidate.value(source).source, Source::Input)
+    }
+
+    fn foreign_input(&self, layer: usize) -> Blame {
+        let study = &self.studies[layer];
+        let (data, calibrated) = (study.sums.range(), study.grid.map_or(study.sums.range(), Affine::range));
+        let explanation =
+            format!("This input was calibrated {}, but the data runs {}.", from_to(calibrated), from_to(data));
+        self.blame(layer, Cause::Calibration, explanation)
+    }
+
+    pub(super) fn clipping(&self, layer: usize) -> Blame {
+        let study = &self.studies[layer];
+        let Some(grid) = study.grid.filter(|_| !self.is_input(layer)) else { return self.foreign_input(layer) };
+        let facts =
+            format!("{}, so {} of them are clipped.", self.values_and_grid(layer), percent(study.sums.clipped()));
+        let fitting = Affine::covering(grid.int, study.sums.range(), 0.0);
+        // A range that is wide enough, but lies in the wrong place.
+        if fitting.scale < 1.25 * grid.scale
+            && fitting.zero_point.abs_diff(grid.zero_point) as f32 > grid.int.steps() / 8.0
+        {
+            let explanation =
+                format!("{facts} The zero point is {}, where {} would fit.", grid.zero_point, fitting.zero_point);
+            return self.blame(layer, Cause::ZeroPoint, explanation);
+        }
+        self.blame(layer, Cause::Clipping, facts)
+    }
+
+    pub(super) fn rounding(&self, layer: usize) -> Blame {
+        let special = self.mask(layer).or_else(|| self.shared_scale(layer)).or_else(|| self.loose_range(layer));
+        special.or_else(|| self.small_values(layer)).or_else(|| self.outlier_channel(layer)).unwrap_or_else(|| {
+            let db = self.part_db(layer, Part::Rounding);
+            self.blame(
+                layer,
+                Cause::Rounding,
+                format!("Its range fits, and rounding leaves {db} of it, but the outputs are sensitive to that."),
+            )
+        })
+    }
+
+    fn step(&self, layer: usize) -> String {
+        brief(self.studies[layer].grid.map_or(0.0, |grid| grid.scale))
+    }
+
+    fn mask(&self, layer: usize) -> Option<Blame> {
+        /// The exponential of this is zero for any purpose, so no real logit lies below it.
+        const MASKED: f32 = -100.0;
+        let range = self.studies[layer].sums.range();
+        let exponentiates =
+            |op: &Op| matches!(op, Op::Softmax { .. } | Op::LogSoftmax | Op::Unary(Unary::Exp | Unary::Logistic));
+        let grid = self.studies[layer].grid?.range();
+        (grid.min < MASKED && grid.min < -4.0 * range.max && self.leads_to(layer, exponentiates)).then(|| {
+            let (mask, step) = (brief(range.min.min(grid.min)), self.step(layer));
+            let explanation = format!("A mask puts values near {mask} beside the logits of a softmax. That makes one step {step}, which erases the logits.");
+            self.blame(layer, Cause::Mask, explanation)
+        })
+    }
+
+    /// Whether such an operator takes the layer's result, at most a few cheap steps later.
+    fn leads_to(&self, layer: usize, is_wanted: impl Fn(&Op) -> bool) -> bool {
+        let graph = self.subject.candidate;
+        let mut values = vec![self.studies[layer].value];
+        for _ in 0..4 {
+            let users: Vec<_> = values
+                .iter()
+                .flat_map(|&value| graph.uses(value))
+                .take(MAX_NEIGHBOURS)
+                .map(|at| graph.node(at.node))
+                .collect();
+            if users.iter().any(|user| is_wanted(&user.op)) {
+                return true;
+            }
+            values = users
+                .into_iter()
+                .filter(|user| graph.multiply_adds(user) == 0)
+                .flat_map(|user| user.outputs.clone())
+                .collect();
+        }
+        false
+    }
+
+    /// Blames the operator that ties this layer's scale to that of much larger values.
+    fn shared_scale(&self, layer: usize) -> Option<Blame> {
+        let (graph, study) = (self.subject.candidate, &self.studies[layer]);
+        study.coverage().filter(|&coverage| coverage < LOOSE_COVERAGE)?;
+        let mut pending = BTreeSet::from([study.value]);
+        for _ in 0..MAX_NEIGHBOURS {
+            for at in graph.uses(pending.pop_first()?) {
+                let node = graph.node(at.node);
+                let Some(&joined) = node.outputs.first().and_then(|result| self.layers.get(result)) else { continue };
+                if !shares_scale(&node.op, at.operand) && !is_conversion(&node.op) {
+                    continue;
+                }
+                let whole = self.studies[joined].sums.range();
+                if whole.span() * LOOSE_COVERAGE > study.sums.range().span() {
+                    let (part, own) = (self.quoted_name(layer), from_to(study.sums.range()));
+                    let explanation = format!(
+                        "It gives {part}, which runs {own}, one scale with values {}. One step is {}, which leaves that part {} levels.",
+                        from_to(whole),
+                        self.step(layer),
+                        study.sums.levels_used()
+                    );
+                    return Some(self.blame(joined, Cause::SharedScale, explanation));
+                }
+                pending.insert(node.outputs[0]);
+            }
+        }
+        None
+    }
+
+    fn loose_range(&self, layer: usize) -> Option<Blame> {
+        let study = &self.studies[layer];
+        let is_fixed = |node: &tflc_ir::Node| matches!(node.op.facts().scales, tflc_ir::op::Scales::FixedRange { .. });
+        study.coverage().filter(|&coverage| coverage < LOOSE_COVERAGE && !self.node(layer).is_some_and(is_fixed))?;
+        let explanation =
+            format!("{}, so only {} levels are in use.", self.values_and_grid(layer), study.sums.levels_used());
+        Some(if self.is_input(layer) {
+            self.foreign_input(layer)
+        } else {
+            self.blame(layer, Cause::LooseRange, explanation)
+        })
+    }
+
+    fn small_values(&self, layer: usize) -> Option<Blame> {
+        let study = &self.studies[layer];
+        let divides =
+            |op: &Op| matches!(op, Op::Unary(Unary::Rsqrt | Unary::Sqrt | Unary::Log) | Op::Binary(Binary::Div, _));
+        let is_variance = study.sums.range().min >= 0.0 && self.leads_to(layer, divides);
+        let erased = study.sums.erased();
+        (is_variance || (erased > 0.5 && self.outlier_channel(layer).is_none())).then(|| {
+            let (greatest, step) = (brief(study.sums.range().magnitude()), self.step(layer));
+            let stakes = if is_variance {
+                " A root or a division follows, as in a normalization, and magnifies the error of small values."
+            } else {
+                ""
+            };
+            let explanation = format!(
+                "Its values reach {greatest}, so one step is {step}, and {} of them round to zero.{stakes}",
+                percent(erased)
+            );
+            self.blame(layer, Cause::SmallValues, explanation)
+        })
+    }
+
+    fn outlier_channel(&self, layer: usize) -> Option<Blame> {
+        let channels = &self.studies[layer].sums.channels;
+        let (channel, factor) = standout(&channels.iter().map(|range| range.magnitude()).collect::<Vec<_>>())?;
+        (factor >= OUTLIER_FACTOR).then(|| {
+            let explanation = format!(
+                "Channel {channel} runs {}, {} times as far as the median channel, and sets the step of {} for all {}.",
+                from_to(channels[channel]),
+                brief(factor),
+                self.step(layer),
+                channels.len()
+            );
+            self.blame(layer, Cause::OutlierChannel, explanation)
+        })
+    }
+
+    /// How badly a value's grid fits it: 0 when both ends agree, and about 1 when they have nothing in common.
+    pub(super) fn misfit(&self, value: ValueId) -> Option<f32> {
+        let study = &self.studies[*self.layers.get(&value)?];
+        let (grid, range) = (study.grid?.range(), study.sums.range().hull(crate::Range::ZERO));
+        // Few samples leave the ends of a right grid unused, so that counts for less than cutting values off.
+        let gap = |beyond: f32| if beyond > 0.0 { 2.0 * beyond } else { -beyond };
+        Some((gap(grid.min - range.min) + gap(range.max - grid.max)) / grid.hull(range).span())
+    }
+}

@@ -1,0 +1,156 @@
+//! Causes that lie in a layer's weights.
+
+use tflc_ir::{DType, Tensor};
+
+use super::ranges::LOOSE_COVERAGE;
+use super::{Blame, Cause, Examiner, standout};
+use crate::compare::{Noise, brief, real};
+use crate::debug::trace::Part;
+use crate::debug::values::{floats, noise};
+use crate::roles::weight_operands;
+
+/// Rounding, however clever, leaves a weight within about this many steps of where it was.
+const MAX_ROUNDING_STEPS: f64 = 2.0;
+/// Where the weights cannot be compared: the least SQNR of a result that rounding explains, at 8 bits and at 4.
+const ROUNDED_DB: [f64; 2] = [15.0, 5.0];
+
+/// A layer's weights in both models.
+struct Compared {
+    ours: Tensor,
+    theirs: Tensor,
+    axis: usize,
+    /// The root mean square of the scales.
+    step: f64,
+    is_per_tensor: bool,
+}
+
+impl Examiner<'_> {
+    pub(super) fn weights(&self, layer: usize) -> Blame {
+        if let Some(blame) = self.wrong_weights(layer) {
+            return blame;
+        }
+        let (db, compared) = (self.part_db(layer, Part::Weights), self.compared(layer));
+        if let Some((channel, factor)) = compared.as_ref().and_then(Compared::outlier) {
+            let factor = brief(factor);
+            let explanation = format!(
+                "All its weights share one scale, though those of channel {channel} are {factor} times the median channel's. That leaves {db} of its result."
+            );
+            return self.blame(layer, Cause::CoarseWeights, explanation);
+        }
+        let has_four_bits = self.stored_types(layer).any(|dtype| dtype == DType::I4);
+        let is_rounding = self.studies[layer].sums.part(Part::Weights).map_or(0.0, Noise::db)
+            >= ROUNDED_DB[usize::from(has_four_bits)];
+        if is_rounding {
+            let bits = if has_four_bits { " to 4 bits" } else { "" };
+            return self.blame(
+                layer,
+                Cause::CoarseWeights,
+                format!("Rounding its weights{bits} leaves {db} of its result."),
+            );
+        }
+        let (layer, what) = match (self.rescaled_source(layer), compared) {
+            (Some(source), _) => {
+                return self.blame(
+                    source,
+                    Cause::WrongWeights,
+                    format!("{}, and the next layer expects values that fit.", self.values_and_grid(source)),
+                );
+            }
+            (_, Some(_)) => (layer, "Its weights are right, so its bias or its options differ from the reference's"),
+            _ => (layer, "Its constants or its options differ from the reference's"),
+        };
+        self.blame(layer, Cause::WrongWeights, format!("{what}: with exact inputs, its result keeps {db}."))
+    }
+
+    /// Blames weights that differ from the reference's by more than rounding explains.
+    pub(super) fn wrong_weights(&self, layer: usize) -> Option<Blame> {
+        let (difference, db) = (self.compared(layer)?.beyond_rounding()?, self.part_db(layer, Part::Weights));
+        Some(self.blame(
+            layer,
+            Cause::WrongWeights,
+            format!("{difference} With exact inputs, that leaves {db} of its result."),
+        ))
+    }
+
+    /// A wrong factor in a rescaled layer passes for part of the rescaling. It shows only in the layer's own grid.
+    fn rescaled_source(&self, layer: usize) -> Option<usize> {
+        let is_rescaled = |value| self.subject.anchors.get(value).is_some_and(|anchor| anchor.rescaled);
+        let sources = self
+            .node(layer)?
+            .inputs
+            .iter()
+            .filter(|value| is_rescaled(value))
+            .filter_map(|value| self.layers.get(value));
+        sources.copied().find(|&source| {
+            self.studies[source].coverage().is_some_and(|coverage| !(LOOSE_COVERAGE..3.0).contains(&coverage))
+        })
+    }
+
+    fn stored_types(&self, layer: usize) -> impl Iterator<Item = DType> {
+        let operands = self.node(layer).into_iter().flat_map(|node| node.operands());
+        operands.map(|(_, value)| self.subject.candidate.dtype(self.subject.before_conversions(value)))
+    }
+
+    fn compared(&self, layer: usize) -> Option<Compared> {
+        let (subject, value) = (self.subject, self.studies[layer].value);
+        let (node, other) = (subject.twin.producer(value)?, subject.counterpart(value)?);
+        let is_rescaled = |value| subject.anchors.get(value).is_some_and(|anchor| anchor.rescaled);
+        if node.op.name() != other.op.name() || node.inputs.iter().chain(&node.outputs).any(is_rescaled) {
+            return None;
+        }
+        let weights = *weight_operands(subject.twin, node).first()?;
+        let operand = other.input(weights.operand)?;
+        let theirs = real(subject.reference.constant(operand)?, subject.reference.ty(operand)).ok()?;
+        let ours = weights.tensor(subject.twin, node).clone();
+        let stored = subject.candidate.ty(subject.before_conversions(self.node(layer)?.inputs[weights.operand]));
+        let scales = stored.quant.as_deref().map(|quant| quant.scales()).filter(|scales| !scales.is_empty())?;
+        let step = (scales.iter().map(|&scale| f64::from(scale).powi(2)).sum::<f64>() / scales.len() as f64).sqrt();
+        (ours.shape() == theirs.shape()).then_some(Compared {
+            ours,
+            theirs,
+            axis: weights.axis,
+            step,
+            is_per_tensor: scales.len() == 1,
+        })
+    }
+}
+
+impl Compared {
+    /// A sentence on how the weights differ, if rounding does not explain it.
+    fn beyond_rounding(&self) -> Option<String> {
+        let (whole, count) = (noise(&self.ours, &self.theirs), self.ours.len() as f64);
+        let steps = (whole.error / count).sqrt() / self.step;
+        if steps <= MAX_ROUNDING_STEPS || whole.db() > 2.0 * ROUNDED_DB[0] {
+            return None;
+        }
+        let (ours, theirs) = (floats(&self.ours), floats(&self.theirs));
+        let sum =
+            |term: fn(f64, f64) -> f64| ours.iter().zip(&*theirs).map(|(&a, &b)| term(a.into(), b.into())).sum::<f64>();
+        let (product, offset) = (sum(|a, b| a * b), sum(|a, b| a - b) / count);
+        let is_proportional = product * product > 0.98 * sum(|a, _| a * a) * whole.signal;
+        Some(if offset * offset * count > 0.5 * whole.error {
+            format!(
+                "Its weights are all shifted by about {} steps, as a wrong zero point would shift them.",
+                brief(offset / self.step)
+            )
+        } else if is_proportional {
+            format!("Its weights are {} times the reference's, so their scale is wrong.", brief(product / whole.signal))
+        } else {
+            format!(
+                "Its weights are {} steps from the reference's on average, where rounding moves them by 0.3.",
+                brief(steps)
+            )
+        })
+    }
+
+    fn outlier(&self) -> Option<(usize, f32)> {
+        let shape = self.theirs.shape();
+        let (channels, run) = (shape[self.axis], shape[self.axis + 1..].iter().product());
+        let mut magnitudes = vec![0f32; channels];
+        for (index, weights) in floats(&self.theirs).chunks(run).enumerate() {
+            magnitudes[index % channels] =
+                weights.iter().fold(magnitudes[index % channels], |most, weight| most.max(weight.abs()));
+        }
+        standout(&magnitudes).filter(|&(_, factor)| self.is_per_tensor && factor >= 3.0)
+    }
+}

@@ -1,0 +1,181 @@
+//! The three models of an analysis, and what is known of how they correspond.
+
+use std::collections::{HashMap, HashSet};
+
+use tflc_ir::{Graph, GraphId, Node, NodeId, Op, Tensor, ValueId};
+use tflc_runtime::{Program, Samples, Session};
+
+use super::matching::Anchor;
+use crate::compare::{CompareError, Pairing, Result, each_sample, real, report};
+use crate::{Affine, Progress};
+
+/// Of the candidate, the reference and the twin.
+pub type Sessions<'p> = [Session<'p>; 3];
+
+/// A tensor for some of a graph's values.
+pub type Values = HashMap<ValueId, Tensor>;
+
+pub struct Subject<'p> {
+    pub candidate: &'p Graph,
+    pub reference: &'p Graph,
+    pub twin: &'p Graph,
+    /// The twin's nodes, in the order of execution.
+    pub order: Vec<&'p Node>,
+    pub pairing: &'p Pairing,
+    pub samples: &'p dyn Samples,
+    pub anchors: HashMap<ValueId, Anchor>,
+    /// The nodes whose real kernels do more than round what the twin computes.
+    pub inexact_kernels: HashSet<NodeId>,
+    pub programs: [&'p Program<'p>; 3],
+    entries: [GraphId; 2],
+    progress: &'p Progress<'p>,
+}
+
+impl<'p> Subject<'p> {
+    pub fn new(
+        programs: [&'p Program<'p>; 3],
+        pairing: &'p Pairing,
+        samples: &'p dyn Samples,
+        progress: &'p Progress,
+    ) -> Self {
+        let entries = programs.map(|program| crate::entry(program.module()));
+        let [candidate, reference, twin] = [0, 1, 2].map(|side| programs[side].module().graph(entries[side]));
+        let order = twin.schedule().into_iter().map(|id| twin.node(id)).collect();
+        let (anchors, inexact_kernels, entries) = (HashMap::new(), HashSet::new(), [entries[0], entries[1]]);
+        Self {
+            candidate,
+            reference,
+            twin,
+            order,
+            pairing,
+            samples,
+            anchors,
+            inexact_kernels,
+            programs,
+            entries,
+            progress,
+        }
+    }
+
+    /// Works on each of the first `count` samples, and hands the results to `collect` in order.
+    pub fn each_sample<R: Send>(
+        &self,
+        stage: &str,
+        count: usize,
+        work: impl Fn(&mut Sessions<'p>, usize, Vec<Tensor>) -> Result<R> + Sync,
+        mut collect: impl FnMut(R),
+    ) -> Result<()> {
+        let count = count.min(self.samples.len());
+        each_sample(self.programs, self.samples, count, work, |index, result| {
+            collect(result);
+            report(self.progress, stage, index + 1, count)
+        })
+    }
+
+    /// The candidate's inputs that stand for these inputs of the reference.
+    pub fn feed(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        self.pairing.feed([self.candidate, self.reference], inputs)
+    }
+
+    /// The twin's inputs, which are not rounded.
+    pub fn exact_inputs(&self, inputs: &[Tensor]) -> Result<Values> {
+        let fed = self.pairing.feed([self.twin, self.reference], inputs)?;
+        Ok(self.twin.inputs().iter().map(|port| port.value).zip(fed).collect())
+    }
+
+    /// Every activation of the candidate, as it is stored.
+    pub fn run_candidate(&self, sessions: &mut Sessions, sample: usize, inputs: Vec<Tensor>) -> Result<Values> {
+        run(&mut sessions[0], self.entries[0], self.candidate, inputs, |_| true)
+            .map_err(|cause| CompareError::Candidate { sample, cause })
+    }
+
+    /// The reference's outputs and `wanted` values, as real numbers.
+    pub fn run_reference(
+        &self,
+        sessions: &mut Sessions,
+        sample: usize,
+        inputs: Vec<Tensor>,
+        wanted: impl Fn(ValueId) -> bool,
+    ) -> Result<Values> {
+        let stored = run(&mut sessions[1], self.entries[1], self.reference, inputs, wanted);
+        let stored = stored.map_err(|cause| CompareError::Reference { sample, cause })?;
+        stored.into_iter().map(|(value, tensor)| Ok((value, real(&tensor, self.reference.ty(value))?))).collect()
+    }
+
+    /// Runs one node of the twin, on operands from `known` and on its own constants.
+    pub fn run_twin<'t>(
+        &self,
+        sessions: &mut Sessions,
+        node: &Node,
+        known: impl Fn(ValueId) -> Option<&'t Tensor>,
+    ) -> tflc_runtime::Result<Vec<Tensor>> {
+        let operands: Vec<_> =
+            node.inputs.iter().map(|&value| known(value).map_or(self.twin.constant(value), Some)).collect();
+        sessions[2].reset_recurrent();
+        sessions[2].run_node(self.entries[0], node.id, &operands)
+    }
+
+    /// Runs one node of the candidate.
+    pub fn run_kernel(
+        &self,
+        sessions: &mut Sessions,
+        node: NodeId,
+        operands: &[Option<&Tensor>],
+    ) -> tflc_runtime::Result<Vec<Tensor>> {
+        sessions[0].reset_recurrent();
+        sessions[0].run_node(self.entries[0], node, operands)
+    }
+
+    /// Whether a value stands for real numbers, quantized or not.
+    pub fn is_real(&self, value: ValueId) -> bool {
+        crate::roles::is_real(self.twin, value)
+    }
+
+    /// The levels of a quantized activation.
+    pub fn grid(&self, value: ValueId) -> Option<Affine> {
+        Affine::of(self.candidate.ty(value)).filter(|grid| grid.scale.is_normal() && grid.scale > 0.0)
+    }
+
+    /// The value that this one is a quantized or dequantized copy of.
+    pub fn before_conversions(&self, mut value: ValueId) -> ValueId {
+        while let Some(node) = self.candidate.producer(value).filter(|node| is_conversion(&node.op)) {
+            value = node.inputs[0];
+        }
+        value
+    }
+
+    /// The node of the reference that computes this value of the candidate.
+    pub fn counterpart(&self, value: ValueId) -> Option<&'p Node> {
+        let mut node = self.reference.producer(self.anchors.get(&value)?.value)?;
+        while matches!(node.op, Op::FakeQuant(_)) || is_conversion(&node.op) {
+            node = self.reference.producer(node.inputs[0])?;
+        }
+        Some(node)
+    }
+}
+
+pub fn is_conversion(op: &Op) -> bool {
+    matches!(op, Op::Quantize(_) | Op::Dequantize)
+}
+
+/// Whether running a node once more leaves the session as it was.
+pub fn is_repeatable(op: &Op) -> bool {
+    op.is_pure() || matches!(op, Op::Lstm(_)) || (!op.has_effect() && !op.graphs().is_empty())
+}
+
+fn run(
+    session: &mut Session,
+    entry: GraphId,
+    graph: &Graph,
+    inputs: Vec<Tensor>,
+    wanted: impl Fn(ValueId) -> bool,
+) -> tflc_runtime::Result<Values> {
+    let mut values = Values::new();
+    let outputs = session.run_observed(entry, inputs, &mut |id, value, tensor| {
+        if id == entry && wanted(value) {
+            values.insert(value, tensor.clone());
+        }
+    })?;
+    values.extend(graph.outputs().iter().map(|port| port.value).zip(outputs));
+    Ok(values)
+}
