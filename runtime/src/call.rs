@@ -1,13 +1,19 @@
 //! What a kernel gets: operands that `infer` has checked, and the types of the results to make.
 
+use std::any::Any;
 use std::borrow::Cow;
+use std::sync::{Arc, OnceLock};
 
 use tflc_ir::shape::resolve_axis;
 use tflc_ir::{DType, Graph, Node, Op, Quant, Tensor, Type};
 
+use crate::draft::Draft;
 use crate::kernels::Weights;
-use crate::memory::{Draft, Memory};
+use crate::math::memory::Memory;
 use crate::{Error, Kernels, Result};
+
+/// What a node's kernel worked out on its first run, and keeps for all threads.
+pub type Prepared = OnceLock<Arc<dyn Any + Send + Sync>>;
 
 /// What surrounds an operator in a running model. Folding has only the memory.
 #[derive(Clone, Copy)]
@@ -15,8 +21,15 @@ pub struct Context<'a> {
     pub node: Option<(&'a Graph, &'a Node)>,
     /// Operand 1, prepacked.
     pub weights: Option<&'a Weights>,
+    pub prepared: Option<&'a Prepared>,
     pub kernels: Kernels,
     pub memory: &'a Memory,
+}
+
+impl<'a> Context<'a> {
+    pub fn bare(memory: &'a Memory) -> Self {
+        Self { node: None, weights: None, prepared: None, kernels: Kernels::default(), memory }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -81,9 +94,35 @@ impl<'a> Call<'a> {
         self.quant(index).is_some() && matches!(self.input(index).dtype(), DType::I8 | DType::U8 | DType::I16)
     }
 
+    /// What `prepare` makes of the node's types and of the listed operands. It is kept if those are constants.
+    pub fn prepared<T: Any + Send + Sync>(
+        &self,
+        operands: impl IntoIterator<Item = usize>,
+        prepare: impl FnOnce() -> Result<T>,
+    ) -> Result<Arc<T>> {
+        let slot = self.context.prepared.filter(|_| operands.into_iter().all(|operand| self.is_fixed(operand)));
+        if let Some(kept) = slot.and_then(|slot| slot.get()?.clone().downcast().ok()) {
+            return Ok(kept);
+        }
+        let fresh = Arc::new(prepare()?);
+        if let Some(slot) = slot {
+            slot.get_or_init(|| fresh.clone());
+        }
+        Ok(fresh)
+    }
+
+    /// Whether an operand is what the graph itself holds there: a constant, or nothing.
+    fn is_fixed(&self, operand: usize) -> bool {
+        let Some((graph, node)) = self.context.node else { return false };
+        match (self.optional(operand), node.input(operand)) {
+            (Some(given), Some(value)) => graph.constant(value).is_some_and(|constant| std::ptr::eq(given, constant)),
+            (given, value) => given.is_none() && value.is_none(),
+        }
+    }
+
     /// A buffer for the first result, with elements of `dtype`.
     pub fn draft(&self, dtype: DType) -> Draft {
-        self.context.memory.draft(dtype, self.shape)
+        Draft::new(self.context.memory, dtype, self.shape)
     }
 
     pub fn unsupported(&self) -> Error {

@@ -3,11 +3,11 @@
 //! This crate is internal to tflc. The stable API is the `tflc` crate.
 
 mod call;
+mod draft;
 mod error;
 mod fixed;
 mod kernels;
 mod math;
-mod memory;
 mod numbers;
 mod program;
 mod resources;

@@ -75,6 +75,7 @@ impl Number for i128 {
             Binary::Prelu => |a, b| Some(if a < 0 { a.wrapping_mul(b) } else { a }),
             Binary::LogicalAnd => |a, b| Some((a != 0 && b != 0).into()),
             Binary::LogicalOr => |a, b| Some((a != 0 || b != 0).into()),
+            Binary::BitwiseAnd => |a, b| Some(a & b),
             Binary::BitwiseXor => |a, b| Some(a ^ b),
             Binary::RightShift => |a, b| Some(a >> b.clamp(0, 127)),
             Binary::Atan2 => return None,
@@ -115,7 +116,8 @@ impl Number for f64 {
             Binary::SquaredDifference => |a, b| Some((a - b) * (a - b)),
             Binary::Atan2 => |a, b| Some(a.atan2(b)),
             Binary::Prelu => |a, b| Some(if a >= 0.0 { a } else { a * b }),
-            Binary::LogicalAnd | Binary::LogicalOr | Binary::BitwiseXor | Binary::RightShift => return None,
+            Binary::LogicalAnd | Binary::LogicalOr => return None,
+            Binary::BitwiseAnd | Binary::BitwiseXor | Binary::RightShift => return None,
         })
     }
 

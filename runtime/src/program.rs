@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use rayon::prelude::*;
 use tflc_ir::{Graph, GraphId, Module, Node, Op, Source, Tensor, ValueId};
 
-use crate::call::Context;
+use crate::call::{Context, Prepared};
 use crate::kernels::{self, Form, Weights};
-use crate::memory::Memory;
+use crate::math::memory::Memory;
 use crate::{Error, Result, Session};
 
 /// Whose integer arithmetic to reproduce.
@@ -35,6 +35,8 @@ pub(crate) struct Plan<'m> {
     weights: Vec<Weights>,
     /// For each node, its place in `weights`. Layers that share their weights share the packed form.
     weights_of: Vec<Option<u32>>,
+    /// For each node.
+    pub prepared: Vec<Prepared>,
 }
 
 pub(crate) struct Step<'m> {
@@ -69,8 +71,14 @@ impl<'m> Program<'m> {
 
 impl<'m> Plan<'m> {
     fn new(graph: &'m Graph) -> Result<Self> {
-        let mut plan =
-            Self { graph, steps: steps(graph), decoded: HashMap::new(), weights: Vec::new(), weights_of: Vec::new() };
+        let mut plan = Self {
+            graph,
+            steps: steps(graph),
+            decoded: HashMap::new(),
+            weights: Vec::new(),
+            weights_of: Vec::new(),
+            prepared: vec![Prepared::new(); graph.node_slots()],
+        };
         plan.decode_constants()?;
         plan.pack_weights();
         Ok(plan)
@@ -91,12 +99,7 @@ impl<'m> Plan<'m> {
                 (&node.op, &node.inputs[..], &node.outputs[..])
                 && let Some(constant) = self.constant(input)
             {
-                let context = Context {
-                    node: Some((self.graph, node)),
-                    weights: None,
-                    kernels: Kernels::Litert,
-                    memory: &memory,
-                };
+                let context = Context { node: Some((self.graph, node)), ..Context::bare(&memory) };
                 let results = kernels::run(&node.op, &[Some(constant)], context).map_err(|error| error.at(node))?;
                 self.decoded.extend(results.into_iter().map(|result| (output, result)));
             }

@@ -7,7 +7,7 @@ use tflc_ir::{DType, Graph, GraphId, Node, NodeId, Op, Source, Tensor, ValueId, 
 
 use crate::call::Context;
 use crate::kernels::{self, lstm, random};
-use crate::memory::Memory;
+use crate::math::memory::Memory;
 use crate::resources::Resources;
 use crate::{Error, Program, Result};
 
@@ -109,8 +109,7 @@ impl<'p> Session<'p> {
                 observer(id, value, &tensor);
                 values[value.index()] = Some(tensor);
             }
-            let dead = step.last_uses.iter().filter_map(|value| values[value.index()].take());
-            dead.for_each(|tensor| self.memory.recycle(tensor));
+            step.last_uses.iter().for_each(|value| values[value.index()] = None);
         }
         let outputs = graph.outputs().iter().map(|port| {
             let tensor = values[port.value.index()].as_ref().or(graph.constant(port.value));
@@ -131,6 +130,7 @@ impl<'p> Session<'p> {
         let context = Context {
             node: Some((plan.graph, node)),
             weights: plan.weights(node),
+            prepared: plan.prepared.get(node.id.index()),
             kernels: self.program.kernels,
             memory: &self.memory,
         };

@@ -95,6 +95,10 @@ fn result_type(op: &Op, args: &Args) -> Result<Type> {
         Op::Dequantize => like_input(DType::F32),
         Op::Bucketize { .. } => like_input(DType::I32),
         Op::FakeQuant(grid) => elementwise::fake_quant(args, grid),
+        // The 16-bit kernel has 8-bit slopes.
+        Op::Binary(crate::op::Binary::Prelu, _) if [args.dtype(0), args.dtype(1)] == [DType::I16, DType::I8] => {
+            args.shape(0).broadcast(args.shape(1)).map(|shape| Type::new(DType::I16, shape))
+        }
         Op::Binary(..) => elementwise::broadcast(args, args.dtype(0)),
         Op::Compare(_) => elementwise::broadcast(args, DType::Bool),
         Op::AddN => args.common_type(),

@@ -45,8 +45,9 @@ impl Multiplier {
     /// Rounds twice: the product, and then its shift.
     #[inline(always)]
     pub fn apply(self, x: i32) -> i32 {
-        let product = high_product(x.wrapping_shl(self.exponent.max(0) as u32), self.fraction);
-        if self.exponent < -31 { 0 } else { rounding_shift(product, (-self.exponent).max(0) as u32) }
+        let fraction = if self.exponent < -31 { 0 } else { self.fraction };
+        let product = high_product(x.wrapping_shl(self.exponent.max(0) as u32), fraction);
+        rounding_shift(product, (-self.exponent).clamp(0, 31) as u32)
     }
 
     /// The form for 64-bit sums, which keeps 16 bits of the fraction and rounds once.

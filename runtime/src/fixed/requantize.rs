@@ -1,8 +1,8 @@
 //! From the sums of a weighted layer to its quantized results.
 
-use super::{Multiplier, high_product, rounding_shift};
+use super::{Multiplier, high_product};
 use crate::math::Clamp;
-use crate::math::simd::vectorized;
+use crate::math::simd::widely_vectorized;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rounding {
@@ -14,95 +14,147 @@ pub enum Rounding {
     Exact,
 }
 
-/// Bias, scale, zero point and activation of a layer. The channels repeat, so that short rows still fill vectors.
+/// A type that results are stored in. `u8` serves for both kinds of byte.
+pub trait Stored: bytemuck::Pod + Send + Sync {
+    fn truncate(code: i32) -> Self;
+}
+
+impl Stored for u8 {
+    #[inline(always)]
+    fn truncate(code: i32) -> Self {
+        code as Self
+    }
+}
+
+impl Stored for i16 {
+    #[inline(always)]
+    fn truncate(code: i32) -> Self {
+        code as Self
+    }
+}
+
+/// Bias, scale, zero point and activation of a layer.
 pub struct Requantizer {
     rounding: Rounding,
     bias: Vec<i64>,
     factors: Vec<f64>,
-    /// For `Rounding::Twice`: bias, fraction, left shift and right shift, each as an array of its own.
-    columns: [Vec<i32>; 4],
+    multipliers: Vec<Multiplier>,
+    /// For `Rounding::Twice`, the channels in groups that fill vectors. They repeat until the last group is full.
+    groups: Vec<Group>,
     zero_point: i32,
     /// Without the zero point.
     clamp: Clamp<i32>,
 }
 
+const GROUP: usize = 32;
+
+#[repr(align(64))]
+struct Group {
+    bias: [i32; GROUP],
+    fraction: [i32; GROUP],
+    left: [u32; GROUP],
+    right: [u32; GROUP],
+}
+
 impl Requantizer {
     /// `factors` has one entry per channel, and `bias` has as many or none.
-    pub fn new(rounding: Rounding, factors: &[f64], bias: &[i64], zero_point: i32, clamp: Clamp<i32>) -> Self {
-        let repeats = match factors.len().max(1) {
-            channels @ ..256 => (256usize.div_ceil(channels)).next_multiple_of(if channels % 8 == 0 { 1 } else { 8 }),
-            _ => 1,
-        };
-        let bias = if bias.is_empty() { &vec![0; factors.len()] } else { bias };
-        let multipliers: Vec<_> = factors.iter().map(|&factor| Multiplier::new(factor)).collect();
-        let column = |field: fn(&Multiplier) -> i32| multipliers.iter().map(field).collect::<Vec<_>>().repeat(repeats);
-        let columns = [
-            bias.iter().map(|&bias| bias as i32).collect::<Vec<_>>().repeat(repeats),
-            column(|each| each.fraction),
-            column(|each| each.exponent.max(0)),
-            column(|each| (-each.exponent).max(0)),
-        ];
+    pub fn new(rounding: Rounding, factors: Vec<f64>, mut bias: Vec<i64>, zero_point: i32, clamp: Clamp<i32>) -> Self {
+        bias.resize(factors.len(), 0);
         let clamp = Clamp { min: clamp.min.saturating_sub(zero_point), max: clamp.max.saturating_sub(zero_point) };
-        Self { rounding, bias: bias.repeat(repeats), factors: factors.repeat(repeats), columns, zero_point, clamp }
+        let multipliers = factors.iter().map(|&factor| Multiplier::new(factor)).collect();
+        Self { rounding, bias, factors, multipliers, groups: Vec::new(), zero_point, clamp }
     }
 
-    /// Turns whole rows of sums into results, in place.
-    pub fn apply(&self, sums: &mut [i32]) {
-        let (clamp, zero_point) = (self.clamp, self.zero_point);
-        vectorized(
+    /// Prepares for [`Self::apply`], on sums that are each too large by `excess`.
+    pub fn for_narrow_sums(mut self, excess: i32) -> Self {
+        let channels = self.factors.len();
+        self.bias.iter_mut().for_each(|bias| *bias = (*bias as i32).wrapping_sub(excess).into());
+        let group = |index: usize| {
+            let channel = |lane: usize| (index * GROUP + lane) % channels;
+            let each: [_; GROUP] = std::array::from_fn(|lane| self.multipliers[channel(lane)]);
+            Group {
+                bias: std::array::from_fn(|lane| self.bias[channel(lane)] as i32),
+                fraction: each.map(|each| each.fraction),
+                left: each.map(|each| each.exponent.max(0) as u32),
+                right: each.map(|each| (-each.exponent).max(0) as u32),
+            }
+        };
+        if self.rounding == Rounding::Twice {
+            self.groups = (0..channels >> channels.trailing_zeros().min(GROUP.ilog2())).map(group).collect();
+        }
+        self
+    }
+
+    /// The results for whole rows of 32-bit sums.
+    pub fn apply<T: Stored>(&self, sums: &[i32], out: &mut [T]) {
+        let out = &mut out[..sums.len()];
+        widely_vectorized(
             #[inline(always)]
-            || {
-                for sums in sums.chunks_mut(self.factors.len().max(1)) {
-                    let len = sums.len();
-                    let [bias, fraction, left, right] = &self.columns;
-                    let (bias, fraction, left, right) = (&bias[..len], &fraction[..len], &left[..len], &right[..len]);
-                    match self.rounding {
-                        Rounding::Twice => {
-                            for i in 0..len {
-                                let sum = sums[i].wrapping_add(bias[i]).wrapping_shl(left[i] as u32);
-                                let scaled = rounding_shift(high_product(sum, fraction[i]), right[i] as u32);
-                                sums[i] = scaled.max(clamp.min).min(clamp.max).wrapping_add(zero_point);
-                            }
-                        }
-                        Rounding::Exact => {
-                            for ((sum, &bias), factor) in sums.iter_mut().zip(bias).zip(&self.factors) {
-                                *sum = self.round(f64::from(sum.wrapping_add(bias)) * factor);
-                            }
-                        }
-                        Rounding::Wide => {
-                            sums.iter_mut().enumerate().for_each(|(i, sum)| *sum = self.one(i, (*sum).into()))
-                        }
-                    }
-                }
+            || match self.rounding {
+                Rounding::Twice => self.round_twice(sums, out),
+                _ => self.round_once(sums, out),
             },
         );
     }
 
-    /// The results for whole rows of 64-bit sums.
-    pub fn apply_wide(&self, sums: &[i64], out: &mut [i32]) {
-        let period = self.factors.len().max(1);
-        for (sums, out) in sums.chunks(period).zip(out.chunks_mut(period)) {
-            out.iter_mut().zip(sums).enumerate().for_each(|(i, (out, &sum))| *out = self.one(i, sum));
+    #[inline(always)]
+    fn round_twice<T: Stored>(&self, sums: &[i32], out: &mut [T]) {
+        let (Clamp { min, max }, zero_point) = (self.clamp, self.zero_point);
+        let result = |group: &Group, lane: usize, sum: i32| {
+            let sum = sum.wrapping_add(group.bias[lane]).wrapping_shl(group.left[lane]);
+            let scaled = super::rounding_shift(high_product(sum, group.fraction[lane]), group.right[lane]);
+            T::truncate(scaled.max(min).min(max).wrapping_add(zero_point))
+        };
+        let ((sums, last_sums), (out, last_out)) = (sums.as_chunks::<GROUP>(), out.as_chunks_mut::<GROUP>());
+        let mut groups = self.groups.iter().cycle();
+        for ((sums, out), group) in sums.iter().zip(out).zip(&mut groups) {
+            let mut results = [T::zeroed(); GROUP];
+            for lane in 0..GROUP {
+                results[lane] = result(group, lane, sums[lane]);
+            }
+            *out = results;
+        }
+        if let Some(group) = groups.next() {
+            last_out
+                .iter_mut()
+                .zip(last_sums)
+                .enumerate()
+                .for_each(|(lane, (out, &sum))| *out = result(group, lane, sum));
         }
     }
 
-    #[inline]
-    fn one(&self, channel: usize, sum: i64) -> i32 {
-        let sum = sum.wrapping_add(self.bias[channel]);
-        let [_, fraction, left, right] = &self.columns;
-        let multiplier = Multiplier { fraction: fraction[channel], exponent: left[channel] - right[channel] };
-        let scaled = match self.rounding {
-            Rounding::Twice => multiplier.apply(sum as i32),
-            Rounding::Wide => multiplier.apply_wide(sum),
-            Rounding::Exact => return self.round(sum as f64 * self.factors[channel]),
-        };
-        self.clamp.apply(scaled).wrapping_add(self.zero_point)
+    #[inline(always)]
+    fn round_once<T: Stored>(&self, sums: &[i32], out: &mut [T]) {
+        let (clamp, zero_point, channels) = (self.clamp, self.zero_point, self.factors.len());
+        for (sums, out) in sums.chunks(channels).zip(out.chunks_mut(channels)) {
+            for (((out, sum), &bias), factor) in out.iter_mut().zip(sums).zip(&self.bias).zip(&self.factors) {
+                let real = f64::from(sum.wrapping_add(bias as i32)) * factor;
+                *out = T::truncate(nearest(real, clamp).wrapping_add(zero_point));
+            }
+        }
     }
 
-    #[inline(always)]
-    fn round(&self, real: f64) -> i32 {
-        let rounded = real.round().max(self.clamp.min.into()).min(self.clamp.max.into());
-        // Adding 1.5 * 2^52 leaves the integer in the low bits, which vectorises where a saturating cast does not.
-        ((rounded + 6_755_399_441_055_744.0).to_bits() as i32).wrapping_add(self.zero_point)
+    /// The results for whole rows of 64-bit sums.
+    pub fn apply_wide<T: Stored>(&self, sums: &[i64], out: &mut [T]) {
+        let channels = self.factors.len();
+        for (sums, out) in sums.chunks(channels).zip(out.chunks_mut(channels)) {
+            for (channel, (out, sum)) in out.iter_mut().zip(sums).enumerate() {
+                let (sum, multiplier) = (sum.wrapping_add(self.bias[channel]), self.multipliers[channel]);
+                let steps = match self.rounding {
+                    Rounding::Twice => multiplier.apply(sum as i32),
+                    Rounding::Wide => multiplier.apply_wide(sum),
+                    Rounding::Exact => nearest(sum as f64 * self.factors[channel], self.clamp),
+                };
+                *out = T::truncate(self.clamp.apply(steps).wrapping_add(self.zero_point));
+            }
+        }
     }
+}
+
+/// Rounds ties away from zero.
+#[inline(always)]
+fn nearest(real: f64, clamp: Clamp<i32>) -> i32 {
+    let rounded = Clamp { min: f64::from(clamp.min), max: f64::from(clamp.max) }.apply(real.round());
+    // Adding 1.5 * 2^52 leaves the integer in the low bits, which vectorises where a saturating cast does not.
+    (rounded + 6_755_399_441_055_744.0).to_bits() as i32
 }

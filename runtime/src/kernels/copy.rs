@@ -3,9 +3,9 @@
 use tflc_ir::Tensor;
 
 use crate::call::Call;
+use crate::draft::Draft;
 use crate::math::broadcast::broadcast_strides;
 use crate::math::{Loop, merge_loops, strides, transpose, walk};
-use crate::memory::Draft;
 use crate::{Error, Result};
 
 /// Where the elements of a box lie in an array. A stride wraps around to stand for a negative one.
@@ -67,7 +67,7 @@ pub fn extract(call: &Call, source: &Tensor, from: &View, shape: &[usize]) -> Re
     {
         return Ok(element.splat(shape)?);
     }
-    let mut out = call.context.memory.draft(source.dtype(), shape);
+    let mut out = Draft::new(call.context.memory, source.dtype(), shape);
     copy_box(shape, source, from, &mut out, &View::whole(shape));
     out.finish()
 }
@@ -82,7 +82,7 @@ pub fn broadcast(call: &Call, source: &Tensor) -> Result<Tensor> {
 
 /// A draft that is full of the one element of `value`.
 pub fn filled(call: &Call, value: &Tensor, shape: &[usize]) -> Draft {
-    let (mut out, len) = (call.context.memory.draft(value.dtype(), shape), shape.iter().product());
+    let (mut out, len) = (Draft::new(call.context.memory, value.dtype(), shape), shape.iter().product());
     copy_box(&[len], value, &View { start: 0, strides: vec![0] }, &mut out, &View::whole(&[len]));
     out
 }
@@ -92,7 +92,7 @@ pub fn permuted(call: &Call, source: &Tensor, shape: &[usize], order: &[usize], 
     if source.is_splat() || order.iter().filter(|&&axis| shape[axis] != 1).is_sorted() {
         return Ok(source.reshaped(result)?);
     }
-    let mut out = call.context.memory.draft(source.dtype(), result);
+    let mut out = Draft::new(call.context.memory, source.dtype(), result);
     transpose::transpose(&source.bytes(), source.dtype().size(), shape, order, out.bytes());
     out.finish()
 }
@@ -106,7 +106,7 @@ pub fn take_rows(
     shape: &[usize],
 ) -> Result<Tensor> {
     let (bytes, size) = (source.bytes(), row_len * source.dtype().size());
-    let mut out = call.context.memory.draft(source.dtype(), shape);
+    let mut out = Draft::new(call.context.memory, source.dtype(), shape);
     for (out, row) in out.bytes().chunks_mut(size.max(1)).zip(rows) {
         out.copy_from_slice(&bytes[row * size..][..size]);
     }

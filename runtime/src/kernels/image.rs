@@ -21,10 +21,10 @@ pub fn pool(call: &Call, options: &Pool) -> Result<Tensor> {
     let (floats, values) = (floats.values::<f32>()?, out.values());
     match call.op {
         Op::MaxPool(_) => {
-            pool_cells(&window, &floats, values, f32::MIN, |a, b| if a < b { b } else { a }, |x, _| clamp.apply(x))
+            pool_cells(&window, &floats, values, f32::MIN, |a, b| if a < b { b } else { a }, move |x, _| clamp.apply(x))
         }
         Op::AveragePool(_) => {
-            pool_cells(&window, &floats, values, 0.0, |a, b| a + b, |x, count| clamp.apply(x / count as f32))
+            pool_cells(&window, &floats, values, 0.0, |a, b| a + b, move |x, count| clamp.apply(x / count as f32))
         }
         _ => pool_cells(
             &window,
@@ -32,7 +32,7 @@ pub fn pool(call: &Call, options: &Pool) -> Result<Tensor> {
             values,
             0.0,
             |a, b| a + b * b,
-            |x, count| clamp.apply((x / count as f32).sqrt()),
+            move |x, count| clamp.apply((x / count as f32).sqrt()),
         ),
     }
     cast(&out.finish()?, input.dtype())
@@ -47,10 +47,12 @@ fn pool_codes(call: &Call, options: &Pool, window: &Window) -> Result<Tensor> {
     let (codes, mut out) = (quantized::codes(call.input(0))?, vec![0; call.shape.iter().product()]);
     let average = |sum: i32, count: usize| sum.wrapping_add(sum.signum() * (count / 2) as i32) / count as i32;
     match call.op {
-        Op::MaxPool(_) => pool_cells(window, &codes, &mut out, i16::MIN, i16::max, |x, _| clamp.apply(x.into()) as i16),
+        Op::MaxPool(_) => {
+            pool_cells(window, &codes, &mut out, i16::MIN, i16::max, move |x, _| clamp.apply(x.into()) as i16)
+        }
         Op::AveragePool(_) => {
             let add = |sum: i32, code: i16| sum.wrapping_add(code.into());
-            pool_cells(window, &codes, &mut out, 0, add, |sum, count| clamp.apply(average(sum, count)) as i16);
+            pool_cells(window, &codes, &mut out, 0, add, move |sum, count| clamp.apply(average(sum, count)) as i16);
         }
         _ => return Err(call.unsupported()),
     }

@@ -28,15 +28,15 @@ pub use weighted::{Form, Weights};
 
 use crate::call::{Call, Context};
 use crate::math::Clamp;
-use crate::memory::Memory;
-use crate::{Error, Kernels, Result};
+use crate::math::memory::Memory;
+use crate::{Error, Result};
 
 /// Computes an operator whose results follow from its operands alone. Integers are taken as they are, without scales.
 pub fn evaluate(op: &Op, operands: &[Option<&Tensor>]) -> Result<Vec<Tensor>> {
     if !op.is_pure() {
         return Err(Error::Unsupported(format!("{} outside a running model", op.name())));
     }
-    run(op, operands, Context { node: None, weights: None, kernels: Kernels::default(), memory: &Memory::default() })
+    run(op, operands, Context::bare(&Memory::default()))
 }
 
 pub fn run(op: &Op, operands: &[Option<&Tensor>], context: Context) -> Result<Vec<Tensor>> {

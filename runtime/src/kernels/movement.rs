@@ -3,9 +3,10 @@
 use tflc_ir::shape::{element_count, resolve_axis};
 use tflc_ir::{Op, Tensor, ensure};
 
-use super::copy::{View, around, copy_box, extract, filled, permuted, take_along};
+use super::copy::{View, around, copy_box, extract, permuted, take_along};
 use crate::Result;
 use crate::call::Call;
+use crate::draft::Draft;
 
 pub fn transpose(call: &Call) -> Result<Tensor> {
     permuted(call, call.input(0), call.input(0).shape(), &call.axes(1, 0)?, call.shape)
@@ -59,7 +60,18 @@ pub fn zero(call: &Call, input: &Tensor) -> Result<Tensor> {
 
 fn padded(call: &Call, corner: &[usize], value: Option<&Tensor>, shape: &[usize]) -> Result<Tensor> {
     let input = call.input(0);
-    let mut out = filled(call, value.unwrap_or(&zero(call, input)?), shape);
+    let (value, mut out) =
+        (value.cloned().map_or_else(|| zero(call, input), Ok)?, Draft::new(call.context.memory, input.dtype(), shape));
+    // Each axis adds a slab in front and one behind, to the part that the axes before it have left.
+    let (mut slab, mut origin) = (shape.to_vec(), vec![0; shape.len()]);
+    let everywhere = View { start: 0, strides: vec![0; shape.len()] };
+    for (axis, (&before, &len)) in corner.iter().zip(input.shape()).enumerate() {
+        for (start, end) in [(0, before), (before + len, shape[axis])] {
+            (origin[axis], slab[axis]) = (start, end - start);
+            copy_box(&slab, &value, &everywhere, &mut out, &View::from_corner(shape, &origin));
+        }
+        (origin[axis], slab[axis]) = (before, len);
+    }
     copy_box(input.shape(), input, &View::whole(input.shape()), &mut out, &View::from_corner(shape, corner));
     out.finish()
 }

@@ -1,35 +1,38 @@
 //! Float operators that rescale each row along the last axis.
 
 use rten_simd::SimdOp;
-use rten_vecmath::{LogSoftmax, Softmax};
+use rten_vecmath::LogSoftmax;
 use tflc_ir::op::Lrn;
 use tflc_ir::{DType, Tensor};
 
 use super::convert::cast;
 use crate::Result;
 use crate::call::Call;
+use crate::math::vector;
 
-/// `normalize` gets a row, and a copy of it to change.
-fn by_row(call: &Call, normalize: &dyn Fn(&[f32], &mut [f32])) -> Result<Tensor> {
+/// `normalize` gets the input, the length of its rows, and the result to write.
+fn normalized(call: &Call, normalize: &dyn Fn(&[f32], usize, &mut [f32])) -> Result<Tensor> {
     let (dtype, len) = (call.input(0).dtype(), call.shape[call.shape.len() - 1]);
     if !dtype.is_float() {
         return Err(call.unsupported());
     }
     let mut out = call.draft(DType::F32);
-    for (row, out) in cast(call.input(0), DType::F32)?.values()?.chunks(len).zip(out.values().chunks_mut(len)) {
-        out.copy_from_slice(row);
-        normalize(row, out);
-    }
+    normalize(&cast(call.input(0), DType::F32)?.values()?, len, out.values());
     cast(&out.finish()?, dtype)
 }
 
-pub fn softmax(call: &Call, beta: f32) -> Result<Tensor> {
-    by_row(call, &|_, row| {
-        if beta != 1.0 {
-            row.iter_mut().for_each(|x| *x *= beta);
+/// `normalize` gets a row, and a copy of it to change.
+fn by_row(call: &Call, normalize: &dyn Fn(&[f32], &mut [f32])) -> Result<Tensor> {
+    normalized(call, &|input, len, out| {
+        for (row, out) in input.chunks(len).zip(out.chunks_mut(len)) {
+            out.copy_from_slice(row);
+            normalize(row, out);
         }
-        Softmax::new_mut(row).dispatch();
     })
+}
+
+pub fn softmax(call: &Call, beta: f32) -> Result<Tensor> {
+    normalized(call, &|input, len, out| vector::softmax(input, len, beta, out))
 }
 
 pub fn log_softmax(call: &Call) -> Result<Tensor> {

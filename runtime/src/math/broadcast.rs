@@ -8,6 +8,8 @@ use super::{Loop, merge_loops, strides, walk};
 /// Results with more elements than this are weights being folded, and are worth several threads.
 pub const PARALLEL_ELEMENTS: usize = 1 << 21;
 
+const SHORT_LINE: usize = 64;
+
 /// The strides with which an array of `shape` is read as one of rank `rank`: 0 where it repeats.
 pub fn broadcast_strides(shape: &[usize], rank: usize) -> Vec<usize> {
     let own = strides(shape).into_iter().zip(shape).map(|(stride, &len)| if len == 1 { 0 } else { stride });
@@ -33,11 +35,47 @@ impl Broadcast {
 
     /// Writes `f(left, right)` to each element of `out`, in loops compiled for `f`.
     #[inline(always)]
-    pub fn zip<T: Copy + Sync, U: Send>(&self, left: &[T], right: &[T], out: &mut [U], f: impl Fn(T, T) -> U + Sync) {
+    pub fn zip<T: Copy + Sync, U: Send>(
+        &self,
+        left: &[T],
+        right: &[T],
+        out: &mut [U],
+        f: impl Fn(T, T) -> U + Sync + Copy,
+    ) {
+        if let Some((side, len)) = self.short_operand() {
+            // Repeated, the short operand makes lines that are worth a vector loop.
+            let long = [left, right][side][..len].repeat(SHORT_LINE.min(out.len() / len));
+            let (left, right) = if side == 0 { (&long[..], right) } else { (left, &long[..]) };
+            let outer = Loop { len: out.len().div_ceil(long.len()), steps: [side, 1 - side].map(|x| x * long.len()) };
+            return Self { outer: vec![outer], inner: Loop { len: long.len(), steps: [1, 1] } }
+                .zip_lines(left, right, out, &f);
+        }
+        self.zip_lines(left, right, out, &f);
+    }
+
+    /// The side and the length of an operand that is one short line, such as a value for each colour.
+    fn short_operand(&self) -> Option<(usize, usize)> {
+        let (&[Loop { len: 1.., steps }], Loop { len: len @ 1..SHORT_LINE, steps: [1, 1] }) =
+            (&self.outer[..], self.inner)
+        else {
+            return None;
+        };
+        Some((steps.iter().position(|&step| step == 0)?, len))
+    }
+
+    fn zip_lines<T: Copy + Sync, U: Send>(
+        &self,
+        left: &[T],
+        right: &[T],
+        out: &mut [U],
+        f: &(impl Fn(T, T) -> U + Sync + Copy),
+    ) {
         self.lines(out, &|[a, b], out| {
+            // A copy keeps what `f` has captured in registers.
+            let f = *f;
             vectorized(
                 #[inline(always)]
-                || match self.inner.steps {
+                move || match self.inner.steps {
                     [0, _] => {
                         let left = left[a];
                         out.iter_mut().zip(&right[b..]).for_each(|(out, &right)| *out = f(left, right));
@@ -67,12 +105,12 @@ impl Broadcast {
             walk(loops, &mut |[i, j]| lines.next().map_or((), |out| line([a + i, b + j], out)));
         };
         match self.outer.first() {
-            Some(&Loop { len, steps }) if out.len() > PARALLEL_ELEMENTS => {
-                let slice = out.len() / len;
+            Some(&Loop { steps, .. }) if out.len() > PARALLEL_ELEMENTS => {
+                let slice = self.outer[1..].iter().fold(self.inner.len, |slice, each| slice * each.len);
                 let share = (PARALLEL_ELEMENTS / 8).div_ceil(slice);
                 out.par_chunks_mut(share * slice).enumerate().for_each(|(index, out)| {
                     let mut loops = self.outer.clone();
-                    loops[0].len = out.len() / slice;
+                    loops[0].len = out.len().div_ceil(slice);
                     run(&loops, steps.map(|step| index * share * step), out);
                 });
             }

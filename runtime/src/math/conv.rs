@@ -1,8 +1,9 @@
 //! Convolutions and their transposes, as matrix products over patches of the input.
 
+use super::Clamp;
 use super::gemm::{Factor, Output, Packed, Rows};
+use super::memory::Memory;
 use super::window::Window;
-use super::{Clamp, scratch};
 
 /// The patches of a padded input, as rows of a matrix product.
 pub struct Patches {
@@ -69,14 +70,13 @@ impl Patches {
 }
 
 /// A float convolution. `weights` holds one matrix per group, and `out.stride` is the number of output channels.
-pub fn convolve(window: &Window, input: &[f32], weights: &Packed<f32>, out: Output<f32>, buffer: &mut Vec<f32>) {
-    let padded = if window.is_padded() {
-        let padded = scratch(buffer, window.padded_len());
-        window.pad(padded, &mut |line, to| to.copy_from_slice(&input[line]));
+pub fn convolve(window: &Window, input: &[f32], weights: &Packed<f32>, out: Output<f32>, memory: &Memory) {
+    let padded = window.is_padded().then(|| {
+        let mut padded = memory.lend(window.padded_len());
+        window.pad(&mut padded, 0.0, &mut |line, to| to.copy_from_slice(&input[line]));
         padded
-    } else {
-        input
-    };
+    });
+    let padded = padded.as_deref().unwrap_or(input);
     let patches = Patches::new(window, out.stride / weights.columns());
     let block = weights.block_rows();
     for (index, data) in out.data.chunks_mut(block * out.stride).enumerate() {
@@ -85,12 +85,14 @@ pub fn convolve(window: &Window, input: &[f32], weights: &Packed<f32>, out: Outp
 }
 
 /// Adds a transposed convolution to `out`. `window` is that of the forward convolution, whose
-/// input is `out` and whose output is `input`. The columns of `weights` are `[taps, channels]`.
+/// input is `out` and whose output is `input`. The columns of `weights` are `[taps, channels]`,
+/// and each product starts from its `offsets`, if there are any.
 pub fn add_transposed<T: Factor>(
     window: &Window,
     input: &[T],
     input_channels: usize,
     weights: &Packed<T>,
+    offsets: &[T::Sum],
     out: &mut [T::Sum],
 ) {
     let [depth, height, width] = window.axes;
@@ -100,7 +102,8 @@ pub fn add_transposed<T: Factor>(
     for pixel in 0..if columns == 0 { 0 } else { pixels } {
         if pixel % block == 0 {
             let size = [block.min(pixels - pixel), input_channels];
-            weights.multiply_dense(0, &input[pixel * input_channels..], size, Output::plain(&mut products, columns));
+            let products = Output { bias: offsets, ..Output::plain(&mut products, columns) };
+            weights.multiply_dense(0, &input[pixel * input_channels..], size, products);
         }
         let product = &products[pixel % block * columns..];
         let (line, x) = (pixel / width.output, pixel % width.output);

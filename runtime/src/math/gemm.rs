@@ -1,4 +1,4 @@
-//! Matrix products with a prepacked right side, in `f32` or exactly in 16-bit integers.
+//! Matrix products with a prepacked right side, in `f32` or exactly in integers.
 //!
 //! The left side is never copied: a row is a list of runs in the caller's array, which makes a
 //! convolution a product without im2col. Each sum is taken in order of depth, whatever the tiling.
@@ -8,10 +8,10 @@ use std::marker::PhantomData;
 use bytemuck::Pod;
 
 use super::Clamp;
+use super::memory::Block;
 use super::simd::Isa;
 use super::tile::{Strip, TILE_ROWS, Tiles};
 
-const CACHE_LINE_WORDS: usize = 16;
 const WIDEST_PANEL: usize = 64;
 
 /// A type that matrices can be multiplied in.
@@ -19,15 +19,34 @@ pub trait Factor: Pod + Default + Send + Sync {
     type Sum: Pod + Default + std::ops::AddAssign;
     /// Factors in a 32-bit word.
     const PER_WORD: usize = 4 / size_of::<Self>();
+
+    fn tiles(isa: Isa) -> Tiles;
 }
 
 impl Factor for f32 {
     type Sum = f32;
+
+    fn tiles(isa: Isa) -> Tiles {
+        Tiles::floats(isa)
+    }
 }
 
 /// Sums wrap at 32 bits.
 impl Factor for i16 {
     type Sum = i32;
+
+    fn tiles(isa: Isa) -> Tiles {
+        Tiles::shorts(isa)
+    }
+}
+
+/// The bytes of [`super::lanes::Quads`].
+impl Factor for u8 {
+    type Sum = i32;
+
+    fn tiles(isa: Isa) -> Tiles {
+        Tiles::bytes(isa)
+    }
 }
 
 /// Where the words of a right side lie in their source.
@@ -53,9 +72,7 @@ impl Layout {
 
 /// Right sides of one size, each cut into panels of columns that the kernel reads front to back.
 pub struct Packed<T> {
-    words: Vec<u32>,
-    /// The first word that starts a cache line.
-    start: usize,
+    words: Block,
     /// In words.
     depth: usize,
     columns: usize,
@@ -64,7 +81,7 @@ pub struct Packed<T> {
 }
 
 /// The rows of a left side: row `r` joins, for each of `runs`, the `run_len` elements at `starts[r] + run`.
-/// An odd run of `i16` needs one more element behind it, whose value does not matter.
+/// A run is read to the end of its last word, though the values past its own end do not matter.
 #[derive(Clone, Copy)]
 pub struct Rows<'a, T> {
     pub data: &'a [T],
@@ -96,22 +113,24 @@ impl Packed<f32> {
     }
 }
 
-impl Packed<i16> {
-    /// Packs `count` matrices `[columns, runs, run_len]` that follow each other in `source`.
-    pub fn pairs(source: &[i16], [count, columns, runs, run_len]: [usize; 4]) -> Self {
-        let depth = runs * run_len.div_ceil(2);
-        let mut words = vec![0u32; count * columns * depth];
-        let halves: &mut [i16] = bytemuck::cast_slice_mut(&mut words);
-        if run_len > 0 {
-            for (to, from) in halves.chunks_mut(run_len.next_multiple_of(2)).zip(source.chunks(run_len)) {
-                to[..run_len].copy_from_slice(from);
-            }
-        }
-        Self::from_words(Isa::best(), &words, Layout::by_column(columns, depth), count)
-    }
-}
-
 impl<T: Factor> Packed<T> {
+    /// Packs `count` matrices `[columns, runs, run_len]` that follow each other in `source`.
+    pub(super) fn from_runs(isa: Isa, source: &[T], [count, columns, runs, run_len]: [usize; 4]) -> Self {
+        let layout = Layout::by_column(columns, runs * run_len.div_ceil(T::PER_WORD));
+        if run_len.is_multiple_of(T::PER_WORD)
+            && let Ok(words) = bytemuck::try_cast_slice(source)
+        {
+            return Self::from_words(isa, words, layout, count);
+        }
+        let mut words = vec![0u32; count * columns * layout.depth];
+        let padded: &mut [T] = bytemuck::cast_slice_mut(&mut words);
+        let run_len = run_len.max(1);
+        for (to, from) in padded.chunks_mut(run_len.next_multiple_of(T::PER_WORD)).zip(source.chunks(run_len)) {
+            to[..run_len].copy_from_slice(from);
+        }
+        Self::from_words(isa, &words, layout, count)
+    }
+
     pub(super) fn from_words(isa: Isa, source: &[u32], layout: Layout, count: usize) -> Self {
         let mut packed = Self::zeros(isa, layout.depth, layout.columns, count);
         let size = layout.depth * layout.columns;
@@ -126,11 +145,9 @@ impl<T: Factor> Packed<T> {
     }
 
     pub(super) fn zeros(isa: Isa, depth: usize, columns: usize, count: usize) -> Self {
-        let tiles = if T::PER_WORD == 1 { Tiles::float(isa) } else { Tiles::integer(isa) };
+        let tiles = T::tiles(isa);
         let size = depth * columns.next_multiple_of(tiles.width / 2);
-        let words = vec![0u32; count * size + CACHE_LINE_WORDS];
-        let start = words.as_ptr().align_offset(4 * CACHE_LINE_WORDS).min(CACHE_LINE_WORDS);
-        Self { words, start, depth, columns, tiles, factor: PhantomData }
+        Self { words: Block::zeros(4 * count * size), depth, columns, tiles, factor: PhantomData }
     }
 
     pub fn columns(&self) -> usize {
@@ -144,14 +161,14 @@ impl<T: Factor> Packed<T> {
 
     fn panel_range(&self, matrix: usize, first: usize, width: usize) -> std::ops::Range<usize> {
         let padded_columns = self.columns.next_multiple_of(self.tiles.width / 2);
-        let start = self.start + (matrix * padded_columns + first) * self.depth;
+        let start = (matrix * padded_columns + first) * self.depth;
         start..start + width * self.depth
     }
 
     /// A panel, as `[depth, width]`.
     pub(super) fn panel_mut(&mut self, matrix: usize, first: usize, width: usize) -> &mut [u32] {
         let range = self.panel_range(matrix, first, width);
-        &mut self.words[range]
+        &mut self.words.values_mut()[range]
     }
 
     /// How many rows to multiply at a time, so that they and their results stay in the
@@ -188,7 +205,7 @@ impl<T: Factor> Packed<T> {
                     starts: rows.starts,
                     runs: rows.runs,
                     run_words,
-                    panel: self.words[self.panel_range(matrix, first, width)].as_ptr(),
+                    panel: self.words.values::<u32>()[self.panel_range(matrix, first, width)].as_ptr(),
                     bias: panel_bias.as_ptr(),
                     clamp: [out.clamp.min.to_bits(), out.clamp.max.to_bits()],
                     out: target.as_mut_ptr(),

@@ -4,6 +4,9 @@ pub mod broadcast;
 pub mod conv;
 pub mod depthwise;
 pub mod gemm;
+pub mod integer;
+mod lanes;
+pub mod memory;
 pub mod pool;
 pub mod simd;
 mod tile;
@@ -89,12 +92,4 @@ pub fn walk<const N: usize>(loops: &[Loop<N>], visit: &mut dyn FnMut([usize; N])
         }
         return;
     }
-}
-
-/// The first `len` elements of a reused buffer. Their values are whatever was left there.
-pub fn scratch<T: Copy + Default>(buffer: &mut Vec<T>, len: usize) -> &mut [T] {
-    if buffer.len() < len {
-        buffer.resize(len, T::default());
-    }
-    &mut buffer[..len]
 }

@@ -3,6 +3,9 @@
 use super::simd::vectorized;
 use super::window::Window;
 
+/// Channels whose totals stay in registers.
+const LANES: usize = 32;
+
 /// Folds the cells of each window that lie inside the input, starting from `initial`.
 /// `finish` gets each result with the number of its cells.
 #[inline(always)]
@@ -11,32 +14,38 @@ pub fn pool<T: Copy, S: Copy>(
     input: &[T],
     out: &mut [T],
     initial: S,
-    fold: impl Fn(S, T) -> S,
-    finish: impl Fn(S, usize) -> T,
+    fold: impl Fn(S, T) -> S + Copy,
+    finish: impl Fn(S, usize) -> T + Copy,
 ) {
     let ([_, height, width], channels) = (window.axes, window.channels);
-    let mut totals = vec![initial; channels];
+    let columns: Vec<_> = (0..width.output).map(|x| width.cells(x)).collect();
     vectorized(
         #[inline(always)]
-        || {
+        move || {
             for (line, out) in out.chunks_exact_mut(width.output * channels).enumerate() {
-                let (batch, y) = (line / height.output, line % height.output);
-                let vertical = height.taps(y);
-                for (x, out) in out.chunks_exact_mut(channels).enumerate() {
-                    let horizontal = width.taps(x);
-                    totals.fill(initial);
-                    for tap_y in vertical.clone() {
-                        let start = (batch * height.input + height.cell(y, tap_y)) * width.input;
-                        for tap_x in horizontal.clone() {
-                            let cell = &input[(start + width.cell(x, tap_x)) * channels..];
-                            for (total, &value) in totals.iter_mut().zip(cell) {
-                                *total = fold(*total, value);
+                let (top, lines) = (line / height.output * height.input, height.cells(line % height.output));
+                for (columns, out) in columns.iter().zip(out.chunks_exact_mut(channels)) {
+                    let count = (lines.len() * columns.len()).max(1);
+                    // With a constant `len`, this loop is unrolled.
+                    macro_rules! fold_channels {
+                        ($first:expr, $len:expr) => {
+                            let mut totals = [initial; LANES];
+                            for y in lines.clone() {
+                                for x in columns.clone() {
+                                    let cell = &input[((top + y) * width.input + x) * channels + $first..][..$len];
+                                    totals.iter_mut().zip(cell).for_each(|(total, &x)| *total = fold(*total, x));
+                                }
                             }
-                        }
+                            let out = out[$first..][..$len].iter_mut();
+                            out.zip(totals).for_each(|(out, total)| *out = finish(total, count));
+                        };
                     }
-                    let count = (vertical.len() * horizontal.len()).max(1);
-                    for (out, &total) in out.iter_mut().zip(&totals) {
-                        *out = finish(total, count);
+                    let rest = channels % LANES;
+                    for first in (0..channels - rest).step_by(LANES) {
+                        fold_channels!(first, LANES);
+                    }
+                    if rest > 0 {
+                        fold_channels!(channels - rest, rest);
                     }
                 }
             }

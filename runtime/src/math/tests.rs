@@ -2,9 +2,12 @@
 
 use fastrand::Rng;
 
-use super::conv::convolve;
+use super::broadcast::{Broadcast, PARALLEL_ELEMENTS};
+use super::conv::{convolve, taps_per_run};
 use super::depthwise::Depthwise;
 use super::gemm::{Layout, Output, Packed};
+use super::integer::{Codes, Geometry, Matrices};
+use super::memory::Memory;
 use super::simd::Isa;
 use super::transpose::transpose;
 use super::window::{Axis, Window};
@@ -57,10 +60,21 @@ fn convolve_by_definition(
                         (0..depth).map(|channel| input[cell + channel] * weight(column.0, tap, channel)).sum::<f32>();
                 }
             }
-            out.push(CLAMP.apply(sum));
+            out.push(sum);
         }
     }
     out
+}
+
+fn clamped(values: Vec<f32>) -> Vec<f32> {
+    values.into_iter().map(|value| CLAMP.apply(value)).collect()
+}
+
+/// Its blocks are full of NaN, which shows if one is read before it is written.
+fn used_memory() -> Memory {
+    let memory = Memory::default();
+    (10..18).for_each(|bits| memory.lend(1 << bits).fill(f32::NAN));
+    memory
 }
 
 const CLAMP: Clamp<f32> = Clamp { min: -200.0, max: 300.0 };
@@ -84,8 +98,8 @@ fn convolution_equals_its_definition() {
         );
         let mut actual = vec![f32::NAN; expected.len()];
         let out = Output { data: &mut actual, stride: bias.len(), bias: &bias, clamp: CLAMP };
-        convolve(&window, &input, &packed, out, &mut vec![f32::NAN; 999]);
-        assert_eq!(actual, expected, "{isa:?} {window:?}");
+        convolve(&window, &input, &packed, out, &used_memory());
+        assert_eq!(actual, clamped(expected), "{isa:?} {window:?}");
     }
 }
 
@@ -94,19 +108,20 @@ fn depthwise_equals_its_definition() {
     let rng = &mut Rng::with_seed(2);
     for isa in [Isa::Portable, Isa::best()].repeat(60) {
         let channels = rng.usize(1..90);
-        let window = any_window(rng, channels);
+        let mut window = any_window(rng, channels);
+        if rng.bool() {
+            let (size, stride) = [(3, 1), (3, 2), (5, 1), (5, 2), (7, 1)][rng.usize(..5)];
+            let input = rng.usize(7..30);
+            let output = if rng.bool() { (input - size) / stride + 1 } else { input.div_ceil(stride) };
+            window.axes[2] = Axis { input, output, size, stride, dilation: 1 };
+        }
         let input = integers(rng, window.input_pixels() * channels);
         let (weights, bias) = (integers(rng, window.taps() * channels), integers(rng, channels));
         let expected =
             convolve_by_definition(&window, &input, &bias, channels, |column, tap, _| weights[tap * channels + column]);
         let mut actual = vec![f32::NAN; expected.len()];
-        Depthwise { window: &window, weights: &weights, bias: &bias, clamp: CLAMP }.lines_with(
-            isa,
-            &input,
-            0,
-            &mut actual,
-        );
-        assert_eq!(actual, expected, "{isa:?} {window:?}");
+        Depthwise::new(&window, &weights, bias, CLAMP).lines_with(isa, &input, 0, &mut actual);
+        assert_eq!(actual, clamped(expected), "{isa:?} {window:?}");
     }
 }
 
@@ -124,30 +139,76 @@ fn winograd_is_close_to_the_definition() {
         });
         let mut actual = vec![f32::NAN; expected.len()];
         let out = Output { data: &mut actual, stride: columns, bias: &bias, clamp: CLAMP };
-        Winograd::new(&filter, columns, channels, edge).convolve(&window, &input, out, &mut Vec::new());
-        assert!(actual.iter().zip(&expected).all(|(a, b)| (a - b).abs() < 0.02), "{edge} {window:?}");
+        Winograd::new(&filter, columns, channels, edge).convolve(&window, &input, out, &used_memory());
+        assert!(actual.iter().zip(clamped(expected)).all(|(a, b)| (a - b).abs() < 0.02), "{edge} {window:?}");
+    }
+}
+
+fn sums_of(matrices: &Matrices, geometry: &Geometry, input: Codes, channels: usize) -> Vec<i32> {
+    let mut all = Vec::new();
+    matrices.multiply(geometry, input, channels, &used_memory(), &mut |start, sums| {
+        assert_eq!(start, all.len());
+        all.extend(sums);
+    });
+    all
+}
+
+fn extreme_bytes(rng: &mut Rng, len: usize) -> Vec<u8> {
+    (0..len).map(|_| [0, 127, 128, 255, 3][rng.usize(..5)]).collect()
+}
+
+#[test]
+fn integer_convolutions_are_exact_at_the_extremes() {
+    let rng = &mut Rng::with_seed(4);
+    for isa in [Isa::Portable, Isa::best()].repeat(30) {
+        let (groups, depth, columns) = (rng.usize(1..3), rng.usize(1..10), rng.usize(1..80));
+        let (window, channels) = (any_window(rng, groups * depth), groups * columns);
+        let bytes = &extreme_bytes(rng, window.input_pixels() * window.channels);
+        let input = Codes { bytes, flip: [0, 0x80][rng.usize(..2)], zero: extreme_bytes(rng, 1)[0] };
+        let filter: Vec<i16> =
+            extreme_bytes(rng, channels * window.taps() * depth).iter().map(|&x| (x as i8).into()).collect();
+        let steps: Vec<f32> = bytes.iter().map(|&byte| input.steps(byte).into()).collect();
+        let expected = convolve_by_definition(&window, &steps, &vec![0.0; channels], groups, |column, tap, channel| {
+            filter[(column * window.taps() + tap) * depth + channel].into()
+        });
+        let joined = taps_per_run(window.axes[2].size, window.axes[2].dilation, groups);
+        let size = [groups, columns, window.taps() / joined, joined * depth];
+        for matrices in [Matrices::shorts(isa, &filter, size), Matrices::bytes(isa, &filter, size)] {
+            let actual = sums_of(&matrices, &Geometry::Forward(window), input, channels);
+            assert!(actual.iter().map(|&sum| sum as f32).eq(expected.iter().copied()), "{isa:?} {window:?}");
+        }
     }
 }
 
 #[test]
-fn integer_products_are_exact_at_the_extremes() {
-    let rng = &mut Rng::with_seed(4);
-    for isa in [Isa::Portable, Isa::best()].repeat(30) {
-        let (rows, depth, columns) = (rng.usize(1..20), 2 * rng.usize(1..40), rng.usize(1..80));
-        let mut extremes = |len| (0..len).map(|_| [-255i16, 255, 1][rng.usize(..3)]).collect::<Vec<_>>();
-        let (left, right) = (extremes(rows * depth), extremes(columns * depth));
-        let words = bytemuck::pod_collect_to_vec(&right);
-        let mut actual = vec![0; rows * columns];
-        Packed::<i16>::from_words(isa, &words, Layout::by_column(columns, depth / 2), 1).multiply_dense(
-            0,
-            &left,
-            [rows, depth],
-            Output::plain(&mut actual, columns),
-        );
-        let dot = |a: &[i16], b: &[i16]| a.iter().zip(b).map(|(&a, &b)| i32::from(a) * i32::from(b)).sum::<i32>();
-        let expected: Vec<i32> =
-            left.chunks(depth).flat_map(|row| right.chunks(depth).map(move |column| dot(row, column))).collect();
-        assert_eq!(actual, expected, "{isa:?}");
+fn products_of_bytes_equal_those_of_shorts_when_transposed_or_batched() {
+    let rng = &mut Rng::with_seed(6);
+    for isa in [Isa::Portable, Isa::best()].repeat(20) {
+        let (rows, depth, channels) = (rng.usize(1..9), rng.usize(1..10), rng.usize(1..20));
+        let window = any_window(rng, channels);
+        let layers = [
+            (Geometry::Transposed(window), window.output_pixels(), [1, window.taps() * channels, 1, depth]),
+            (Geometry::Batched { rows, depth, pairs: vec![[0, 1], [1, 0], [1, 2]] }, 2 * rows, [3, channels, 1, depth]),
+        ];
+        for (geometry, rows, size) in layers {
+            let input = Codes { bytes: &extreme_bytes(rng, rows * depth), flip: 0x80, zero: rng.u8(..) };
+            let filter: Vec<i16> = (0..size.iter().product()).map(|_| rng.i8(..).into()).collect();
+            let [shorts, bytes] = [Matrices::shorts, Matrices::bytes]
+                .map(|pack| sums_of(&pack(isa, &filter, size), &geometry, input, channels));
+            assert_eq!(bytes, shorts, "{isa:?} {window:?}");
+        }
+    }
+}
+
+#[test]
+fn a_short_operand_broadcasts_on_either_side() {
+    for (rows, len) in [(2, 3), (64, 3), (201, 5), (PARALLEL_ELEMENTS / 2 + 7, 3)] {
+        let (long, short): (Vec<_>, Vec<_>) =
+            ((0..(rows * len) as i32).collect(), (0..len as i32).map(|x| x * x).collect());
+        let (mut left, mut right, shape) = (vec![0; long.len()], vec![0; long.len()], &[rows, len]);
+        Broadcast::new(shape, &[len], shape).zip(&long, &short, &mut left, |a, b| a - b);
+        Broadcast::new(&[len], shape, shape).zip(&short, &long, &mut right, |a, b| b - a);
+        assert!(left == right && left.into_iter().eq(long.iter().zip(short.iter().cycle()).map(|(a, b)| a - b)));
     }
 }
 

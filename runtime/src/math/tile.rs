@@ -1,9 +1,12 @@
 //! The inner loop of every matrix product: a few rows times one panel of columns, summed in registers.
 
+#[cfg(target_arch = "aarch64")]
+use std::arch::aarch64::int32x4_t;
 #[cfg(target_arch = "x86_64")]
 use std::arch::x86_64::{__m256, __m256i, __m512, __m512i};
 
-use super::simd::{Isa, Lanes, prefetch};
+use super::lanes::{Lanes, Quads};
+use super::simd::{Isa, prefetch};
 
 /// The most rows of a tile. Six rows of two vectors fill AVX2's sixteen registers.
 pub const TILE_ROWS: usize = 6;
@@ -11,7 +14,7 @@ pub const TILE_ROWS: usize = 6;
 /// Any number of rows against one panel.
 pub struct Strip<'a> {
     /// Row `r` is the concatenation, over `runs`, of `run_words` words at `left + starts[r] + run`.
-    /// Offsets count elements, which are half words in an integer product.
+    /// Offsets count elements, of which an integer product has two or four to a word.
     pub left: *const u8,
     pub starts: &'a [usize],
     pub runs: &'a [usize],
@@ -49,23 +52,35 @@ macro_rules! tiles {
 }
 
 impl Tiles {
-    pub fn float(isa: Isa) -> Self {
+    pub fn floats(isa: Isa) -> Self {
         match isa {
-            Isa::Portable => tiles!([f32; 4], 4, 4),
             #[cfg(target_arch = "x86_64")]
             Isa::Avx2 => tiles!(__m256, 2, 4, "avx2,fma"),
             #[cfg(target_arch = "x86_64")]
             Isa::Avx512 => tiles!(__m512, 4, 4, "avx512f"),
+            _ => tiles!([f32; 4], 4, 4),
         }
     }
 
-    pub fn integer(isa: Isa) -> Self {
+    pub fn shorts(isa: Isa) -> Self {
         match isa {
-            Isa::Portable => tiles!([i32; 4], 2, 2),
             #[cfg(target_arch = "x86_64")]
             Isa::Avx2 => tiles!(__m256i, 2, 2, "avx2"),
             #[cfg(target_arch = "x86_64")]
             Isa::Avx512 => tiles!(__m512i, 4, 2, "avx512f,avx512vnni"),
+            #[cfg(target_arch = "aarch64")]
+            _ if std::arch::is_aarch64_feature_detected!("neon") => tiles!(int32x4_t, 2, 2, "neon"),
+            _ => tiles!([i32; 4], 2, 2),
+        }
+    }
+
+    pub fn bytes(isa: Isa) -> Self {
+        match isa {
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512 => tiles!(Quads<__m512i>, 4, 1, "avx512f,avx512vnni"),
+            #[cfg(target_arch = "aarch64")]
+            Isa::NeonDot => tiles!(Quads<int32x4_t>, 4, 1, "dotprod"),
+            _ => tiles!(Quads<i32>, 4, 1),
         }
     }
 }

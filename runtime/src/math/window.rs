@@ -36,6 +36,12 @@ impl Axis {
         before.saturating_sub(origin).div_ceil(self.dilation).min(end)..end
     }
 
+    /// The input cells under an undilated window.
+    pub fn cells(&self, position: usize) -> Range<usize> {
+        let (origin, before) = (position * self.stride, self.before());
+        origin.saturating_sub(before)..origin.saturating_add(self.size).saturating_sub(before).min(self.input)
+    }
+
     /// The input cell under a tap that `taps` lists.
     pub fn cell(&self, position: usize, tap: usize) -> usize {
         position * self.stride + tap * self.dilation - self.before()
@@ -88,8 +94,8 @@ impl Window {
         self.axes.iter().fold(self.batch * self.channels, |len, axis| len.saturating_mul(axis.padded()))
     }
 
-    /// Fills `padded` with zeros around the input. `copy` moves one line of the input, given by its range.
-    pub fn pad<T: Copy + Default>(&self, padded: &mut [T], copy: &mut dyn FnMut(Range<usize>, &mut [T])) {
+    /// Fills `padded` with `zero` around the input. `copy` moves one line of the input, given by its range.
+    pub fn pad<T: Copy>(&self, padded: &mut [T], zero: T, copy: &mut dyn FnMut(Range<usize>, &mut [T])) {
         let [depth, height, width] = self.axes;
         if !self.is_padded() {
             return copy(0..self.padded_len(), &mut padded[..self.padded_len()]);
@@ -100,10 +106,10 @@ impl Window {
             let (plane, y) = (index / height.input, index % height.input + height.before());
             let z = plane / depth.input * depth.padded() + plane % depth.input + depth.before();
             let start = ((z * height.padded() + y) * width.padded() + width.before()) * self.channels;
-            padded[written..start].fill(T::default());
+            padded[written..start].fill(zero);
             written = start + line;
             copy(index * line..(index + 1) * line, &mut padded[start..written]);
         }
-        padded[written..].fill(T::default());
+        padded[written..].fill(zero);
     }
 }

@@ -2,12 +2,15 @@
 //! for Convolutional Neural Networks"). A tile of 4x4 outputs takes 36 products per pair of
 //! channels in place of 144, and one of 2x2 takes 16 in place of 36.
 
+#![allow(clippy::redundant_closure, reason = "a function passed by name would not be inlined, and so not vectorised")]
+
 use std::ops::{Add, Mul, Sub};
 
-use super::gemm::{Output, Packed};
+use super::Clamp;
+use super::gemm::{Output, Packed, Rows};
+use super::memory::Memory;
 use super::simd::{Isa, vectorized};
 use super::window::Window;
-use super::{Clamp, scratch};
 
 /// Channels that are transformed at once.
 const LANES: usize = 8;
@@ -143,10 +146,10 @@ impl Winograd {
         Self { weights, edge }
     }
 
-    pub fn convolve(&self, window: &Window, input: &[f32], out: Output<f32>, buffer: &mut Vec<f32>) {
+    pub fn convolve(&self, window: &Window, input: &[f32], out: Output<f32>, memory: &Memory) {
         match self.edge {
-            2 => self.run::<4, 2>(window, input, out, buffer),
-            _ => self.run::<6, 4>(window, input, out, buffer),
+            2 => self.run::<4, 2>(window, input, out, memory),
+            _ => self.run::<6, 4>(window, input, out, memory),
         }
     }
 
@@ -155,18 +158,18 @@ impl Winograd {
         window: &Window,
         input: &[f32],
         out: Output<f32>,
-        buffer: &mut Vec<f32>,
+        memory: &Memory,
     ) {
         let [_, height, width] = window.axes;
         let (down, across) = (height.output.div_ceil(EDGE), width.output.div_ceil(EDGE));
         let count = window.batch * down * across;
         let (channels, columns) = (window.channels, out.stride);
         let block = count.div_ceil(count.div_ceil(Self::block_tiles(channels, columns))).next_multiple_of(2);
-        // One more cache line keeps the planes from sharing their cache sets.
-        let (input_plane, product_plane) = (block * channels + 16, block * columns + 16);
-        let buffer = scratch(buffer, N * N * (input_plane + product_plane) + 16);
-        let aligned = buffer.as_ptr().align_offset(64).min(16);
-        let (inputs, products) = buffer[aligned..].split_at_mut(N * N * input_plane);
+        // One more cache line keeps the tiles from sharing their cache sets.
+        let (input_len, product_len) = (N * N * channels + 16, N * N * columns + 16);
+        let mut buffer = memory.lend(block * (input_len + product_len));
+        let (inputs, products) = buffer.split_at_mut(block * input_len);
+        let starts: Vec<_> = (0..block).map(|tile| tile * input_len).collect();
         let zeros = vec![0.0; channels.max(columns)];
         let bias = if out.bias.is_empty() { &zeros } else { out.bias };
         let place = |tile: usize| [tile / (down * across), tile / across % down * EDGE, tile % across * EDGE];
@@ -175,11 +178,11 @@ impl Winograd {
             let tiles = block.min(count - first);
             for tile in 0..tiles {
                 let cells = input_cells::<N>(window, input, &zeros, place(first + tile));
-                transform_input(&cells, channels, &mut inputs[tile * channels..], input_plane);
+                transform_input(&cells, channels, &mut inputs[tile * input_len..]);
             }
             for cell in 0..N * N {
-                let products = Output::plain(&mut products[cell * product_plane..], columns);
-                self.weights.multiply_dense(cell, &inputs[cell * input_plane..], [tiles, channels], products);
+                let rows = Rows { data: inputs, starts: &starts[..tiles], runs: &[cell * channels], run_len: channels };
+                self.weights.multiply(cell, rows, Output::plain(&mut products[cell * columns..], product_len));
             }
             for tile in 0..tiles {
                 let [batch, y, x] = place(first + tile);
@@ -188,13 +191,7 @@ impl Winograd {
                     line: width.output * columns,
                     size: [height.output - y, width.output - x],
                 };
-                transform_output::<N, EDGE>(
-                    &products[tile * columns..],
-                    product_plane,
-                    &bias[..columns],
-                    out.clamp,
-                    target,
-                );
+                transform_output::<N, EDGE>(&products[tile * product_len..], &bias[..columns], out.clamp, target);
             }
         }
     }
@@ -212,7 +209,8 @@ fn transform_filter<const N: usize>(filter: &[f32], channels: usize, weights: &m
     for (first, width) in weights.panels() {
         // With the output channels innermost, a vector is a piece of a panel's line.
         let used = width.min(weights.columns() - first);
-        let taps = scratch(&mut taps, used * filter_len);
+        taps.resize(used * filter_len, 0.0);
+        let taps = &mut taps[..];
         super::transpose::transpose_values(
             &filter[first * filter_len..][..taps.len()],
             &[used, filter_len],
@@ -220,7 +218,6 @@ fn transform_filter<const N: usize>(filter: &[f32], channels: usize, weights: &m
             taps,
         );
         let plane = channels * width + 16;
-        cells.clear();
         cells.resize(N * N * plane, 0.0);
         vectorized(
             #[inline(always)]
@@ -230,7 +227,8 @@ fn transform_filter<const N: usize>(filter: &[f32], channels: usize, weights: &m
                         both_ways::<3, N>(
                             #[inline(always)]
                             |y, x| Vector::load(taps, ((y * 3 + x) * channels + channel) * used + column),
-                            Transform::<N>::filter,
+                            #[inline(always)]
+                            |line| Transform::<N>::filter(line),
                             #[inline(always)]
                             |y, x, value| value.store(&mut cells, (y * N + x) * plane + channel * width + column),
                         );
@@ -263,17 +261,18 @@ fn input_cells<'a, const N: usize>(
     })
 }
 
-fn transform_input<const N: usize>(cells: &[[&[f32]; N]; N], channels: usize, out: &mut [f32], plane: usize) {
+fn transform_input<const N: usize>(cells: &[[&[f32]; N]; N], channels: usize, out: &mut [f32]) {
     vectorized(
         #[inline(always)]
-        || {
+        move || {
             for channel in (0..channels).step_by(LANES) {
                 both_ways::<N, N>(
                     #[inline(always)]
                     |y, x| Vector::load(cells[y][x], channel),
-                    Transform::<N>::input,
                     #[inline(always)]
-                    |y, x, value| value.store(out, (y * N + x) * plane + channel),
+                    |line| Transform::<N>::input(line),
+                    #[inline(always)]
+                    |y, x, value| value.store(out, (y * N + x) * channels + channel),
                 );
             }
         },
@@ -290,20 +289,20 @@ struct Target<'a> {
 
 fn transform_output<const N: usize, const EDGE: usize>(
     products: &[f32],
-    plane: usize,
     bias: &[f32],
     clamp: Clamp<f32>,
     target: Target,
 ) {
     vectorized(
         #[inline(always)]
-        || {
+        move || {
             for channel in (0..bias.len()).step_by(LANES) {
                 let offset = Vector::load(bias, channel);
                 both_ways::<N, EDGE>(
                     #[inline(always)]
-                    |y, x| Vector::load(products, (y * N + x) * plane + channel),
-                    Transform::<N>::output,
+                    |y, x| Vector::load(products, (y * N + x) * bias.len() + channel),
+                    #[inline(always)]
+                    |line| Transform::<N>::output(line),
                     #[inline(always)]
                     |y, x, value| {
                         if y < target.size[0] && x < target.size[1] {

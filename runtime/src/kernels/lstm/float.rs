@@ -7,6 +7,7 @@ use tflc_ir::op::Lstm;
 
 use super::{
     BIASES, INPUT_WEIGHTS, NORMS, PEEPHOLES, PROJECTION, PROJECTION_BIAS, RECURRENT_WEIGHTS, Run, STATE, Sizes,
+    parameters,
 };
 use crate::Result;
 use crate::call::Call;
@@ -84,22 +85,38 @@ fn clip(values: &mut [f32], limit: f32) {
     }
 }
 
+struct Cell {
+    input: Matrix,
+    recurrent: Matrix,
+    projection: Option<Matrix>,
+    projection_bias: Vec<f32>,
+    gates: [Gate; 4],
+}
+
+impl Cell {
+    fn new(call: &Call, options: &Lstm, Sizes { depth, cells, outputs, .. }: Sizes) -> Result<Self> {
+        let matrix = |first, count, shape| Matrix::new(call, options, first..first + count, shape);
+        Ok(Self {
+            input: matrix(INPUT_WEIGHTS, 4, [cells, depth])?,
+            recurrent: matrix(RECURRENT_WEIGHTS, 4, [cells, outputs])?,
+            projection: call.optional(PROJECTION).map(|_| matrix(PROJECTION, 1, [outputs, cells])).transpose()?,
+            projection_bias: reals(call, PROJECTION_BIAS)?,
+            gates: [Gate::new(call, 0)?, Gate::new(call, 1)?, Gate::new(call, 2)?, Gate::new(call, 3)?],
+        })
+    }
+}
+
 pub fn run(call: &Call, options: &Lstm, sizes: Sizes) -> Result<Run> {
-    let Sizes { cells, outputs, .. } = sizes;
-    let matrix = |first, count, shape| Matrix::new(call, options, first..first + count, shape);
-    let from_input =
-        matrix(INPUT_WEIGHTS, 4, [cells, sizes.depth])?.times(&call.floats(0)?, sizes.steps * sizes.batch, &[]);
-    let recurrent = matrix(RECURRENT_WEIGHTS, 4, [cells, outputs])?;
-    let projection = call.optional(PROJECTION).map(|_| matrix(PROJECTION, 1, [outputs, cells])).transpose()?;
-    let projection_bias = reals(call, PROJECTION_BIAS)?;
-    let gates = [Gate::new(call, 0)?, Gate::new(call, 1)?, Gate::new(call, 2)?, Gate::new(call, 3)?];
+    let (cells, prepared) = (sizes.cells, call.prepared(parameters(), || Cell::new(call, options, sizes))?);
+    let Cell { input, recurrent, projection, projection_bias, gates } = &*prepared;
+    let from_input = input.times(&call.floats(0)?, sizes.steps * sizes.batch, &[]);
     let coupled = call.optional(INPUT_WEIGHTS).is_none();
 
     let trace = sizes.trace([reals(call, STATE[0])?, reals(call, STATE[1])?], &mut |row, hidden, cell| {
         let mut sums = recurrent.times(hidden, 1, &from_input[row * 4 * cells..]);
         let (sigmoid_gates, rest) = sums.split_at_mut(2 * cells);
         let (candidate, output) = rest.split_at_mut(cells);
-        sigmoid_gates.chunks_mut(cells).zip(&gates).for_each(|(values, gate)| gate.finish(values, cell));
+        sigmoid_gates.chunks_mut(cells).zip(gates).for_each(|(values, gate)| gate.finish(values, cell));
         Sigmoid {}.map_mut(sigmoid_gates);
         gates[2].finish(candidate, cell);
         Tanh {}.map_mut(candidate);
@@ -113,9 +130,9 @@ pub fn run(call: &Call, options: &Lstm, sizes: Sizes) -> Result<Run> {
         candidate.copy_from_slice(cell);
         Tanh {}.map_mut(candidate);
         output.iter_mut().zip(candidate).for_each(|(x, squashed)| *x *= *squashed);
-        match &projection {
+        match projection {
             Some(projection) => {
-                hidden.copy_from_slice(&projection.times(output, 1, &projection_bias));
+                hidden.copy_from_slice(&projection.times(output, 1, projection_bias));
                 clip(hidden, options.projection_clip);
             }
             None => hidden.copy_from_slice(output),

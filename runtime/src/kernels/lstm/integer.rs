@@ -40,10 +40,12 @@ impl Weights {
 
     fn row_times(&self, row: usize, input: &[i16], bias: &[i64]) -> i32 {
         let terms = self.values[row * input.len()..].iter().zip(input);
-        let products =
-            terms.map(|(&weight, &x)| i64::from(i32::from(weight).wrapping_mul(i32::from(x) - self.input.zero_point)));
-        let sum = products.fold(bias.get(row).copied().unwrap_or(0), i64::wrapping_add);
-        if self.input.dtype == DType::I16 { self.rescale.apply_wide(sum) } else { self.rescale.apply(sum as i32) }
+        let (bias, zero_point) = (bias.get(row).copied().unwrap_or(0), self.input.zero_point as i16);
+        let products = terms.map(|(&weight, &x)| i32::from(weight) * i32::from(x.wrapping_sub(zero_point)));
+        match self.input.dtype {
+            DType::I16 => self.rescale.apply_wide(products.map(i64::from).fold(bias, i64::wrapping_add)),
+            _ => self.rescale.apply(products.fold(bias as i32, i32::wrapping_add)),
+        }
     }
 }
 

@@ -21,6 +21,11 @@ const PEEPHOLES: [Option<usize>; 4] = [Some(9), Some(10), None, Some(11)];
 /// The operands that hold the output and the cell state.
 pub const STATE: [usize; 2] = [18, 19];
 
+/// The operands that hold weights and biases.
+fn parameters() -> impl Iterator<Item = usize> {
+    (INPUT_WEIGHTS..STATE[0]).chain(NORMS..NORMS + 4)
+}
+
 pub struct Run {
     pub output: Tensor,
     pub state: [Tensor; 2],

@@ -10,9 +10,11 @@ use std::borrow::Cow;
 use tflc_ir::{DType, Quant, Tensor};
 
 use crate::call::Call;
+use crate::fixed::Multiplier;
 use crate::math::Clamp;
+use crate::math::integer::Codes;
 use crate::math::vector::map;
-use crate::{Error, Result};
+use crate::{Error, Kernels, Result};
 
 /// How the integers of a tensor stand for real numbers.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,6 +35,21 @@ impl Code {
             _ => {
                 Err(Error::invalid(format!("a {dtype} value needs one scale, and a zero point that it can hold, here")))
             }
+        }
+    }
+
+    /// The elements of a tensor of this 8-bit type.
+    pub fn of_bytes(self, bytes: &[u8]) -> Codes<'_> {
+        // Flipping the top bit of a signed byte adds 128 to it.
+        let flip = if self.dtype == DType::U8 { 0 } else { 0x80 };
+        Codes { bytes, flip, zero: self.zero_point as u8 ^ flip }
+    }
+
+    /// The factor from a product of two scales to this one. Micro forms it in `f64`, and LiteRT in `f32`.
+    pub fn ratio(self, first: f32, second: f32, kernels: Kernels) -> Multiplier {
+        match kernels {
+            Kernels::Litert => Multiplier::new(first * second / self.scale),
+            Kernels::Micro => Multiplier::new(f64::from(first) * f64::from(second) / f64::from(self.scale)),
         }
     }
 
@@ -70,6 +87,11 @@ pub fn range(dtype: DType) -> Clamp<i32> {
     Clamp { min: min as i32, max: max as i32 }
 }
 
+/// The code that each byte stands for.
+fn every_byte(dtype: DType) -> [i16; 256] {
+    std::array::from_fn(|byte| if dtype == DType::U8 { byte as i16 } else { (byte as i8).into() })
+}
+
 pub fn codes(tensor: &Tensor) -> Result<Cow<'_, [i16]>> {
     if tensor.dtype() == DType::I16 {
         return Ok(tensor.values()?);
@@ -101,7 +123,8 @@ pub fn concat(call: &Call, axis: i32) -> Result<Tensor> {
         let (from, to) = (call.code(operand)?, call.result_code()?);
         let scale = from.scale * (1.0 / to.scale);
         let offset = -from.zero_point as f32 * scale;
-        unary::apply(part, part.dtype(), &|code| to.of_steps((code as f32 * scale + offset).round() as i32))
+        let function = move |code| to.of_steps((code as f32 * scale + offset).round() as i32);
+        unary::Mapping::new(DType::U8, Box::new(function)).apply(call, part, DType::U8)
     };
     let parts: Vec<_> = (0..call.operands.len()).map(rescaled).collect::<Result<_>>()?;
     super::movement::join(&Call { operands: &parts.iter().map(Some).collect::<Vec<_>>(), ..*call }, axis)

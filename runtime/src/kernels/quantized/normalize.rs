@@ -10,20 +10,31 @@ use crate::call::Call;
 use crate::fixed::functions::{Fixed32, input_radius, inverse_sqrt, log, reciprocal};
 use crate::fixed::tables::Table;
 use crate::fixed::{Multiplier, high_product, rounding_shift};
+use crate::math::simd::vectorized;
 
 /// Integer bits of the difference from a row's greatest input, and of the sum of exponentials.
 const DIFFERENCE_BITS: i32 = 5;
 const SUM_BITS: i32 = 12;
 
 /// `normalize` changes a row of codes in place, and the results are clamped to their type.
-fn by_row(call: &Call, normalize: &dyn Fn(&mut [i32])) -> Result<Tensor> {
+fn by_row(call: &Call, normalize: impl Fn(&mut [i32])) -> Result<Tensor> {
     let limits = range(call.result_code()?.dtype);
-    let mut values: Vec<i32> = codes(call.input(0))?.iter().map(|&code| code.into()).collect();
-    values.chunks_mut(call.shape[call.shape.len() - 1]).for_each(normalize);
-    from_codes(call.dtype, call.shape, values.into_iter().map(|value| limits.apply(value) as i16).collect())
+    let (mut codes, mut row) = (codes(call.input(0))?.into_owned(), vec![0; call.shape[call.shape.len() - 1]]);
+    vectorized(
+        #[inline(always)]
+        || {
+            for codes in codes.chunks_mut(row.len()) {
+                row.iter_mut().zip(&*codes).for_each(|(value, &code)| *value = code.into());
+                normalize(&mut row);
+                codes.iter_mut().zip(&row).for_each(|(code, &value)| *code = limits.apply(value) as i16);
+            }
+        },
+    );
+    from_codes(call.dtype, call.shape, codes)
 }
 
 /// Turns each code into its distance below the greatest.
+#[inline(always)]
 fn subtract_from_greatest(row: &mut [i32]) {
     let greatest = row.iter().copied().max().unwrap_or(0);
     row.iter_mut().for_each(|code| *code = greatest - *code);
@@ -59,17 +70,21 @@ pub fn softmax(call: &Call, beta: f32) -> Result<Tensor> {
     if from.dtype == DType::I16 {
         return softmax_16(call, from.scale * beta);
     }
-    let exponentials = Exponentials::new(f64::from(beta) * f64::from(from.scale));
-    by_row(call, &|row| {
-        subtract_from_greatest(row);
-        let (inverse, excess) = reciprocal(exponentials.sum(row), SUM_BITS);
-        // Past 31 the runtimes abort, although every result would just round to nothing.
-        let shift = excess + 31 - 8 * to.dtype.size() as i32;
-        for value in row {
-            let share = high_product(inverse, exponentials.table[*value as usize]);
-            *value = range(to.dtype).min + if shift > 31 { 0 } else { Fixed32::scale(share, -shift) };
-        }
-    })
+    let exponentials = call.prepared([], || Ok(Exponentials::new(f64::from(beta) * f64::from(from.scale))))?;
+    let lowest = range(to.dtype).min;
+    by_row(
+        call,
+        #[inline(always)]
+        |row| {
+            subtract_from_greatest(row);
+            let (inverse, excess) = reciprocal(exponentials.sum(row), SUM_BITS);
+            // Past 31 the runtimes abort, although every result would just round to nothing.
+            let shift = excess + 31 - 8 * to.dtype.size() as i32;
+            let (inverse, shift) = (if shift > 31 { 0 } else { inverse }, shift.clamp(0, 31) as u32);
+            row.iter_mut().for_each(|value| *value = exponentials.table[*value as usize]);
+            row.iter_mut().for_each(|value| *value = lowest + rounding_shift(high_product(inverse, *value), shift));
+        },
+    )
 }
 
 fn softmax_16(call: &Call, scale: f32) -> Result<Tensor> {
@@ -82,7 +97,7 @@ fn softmax_16(call: &Call, scale: f32) -> Result<Tensor> {
     }
     let multiplier = Multiplier::new(f64::from(scale) / (10.0 / f64::from(CODES)));
     let saturated = |x: i32| range(DType::I16).apply(x) as i16;
-    by_row(call, &|row| {
+    by_row(call, |row| {
         subtract_from_greatest(row);
         row.iter_mut().for_each(|value| *value = EXP.get(saturated(multiplier.apply(-*value).saturating_add(32767))));
         let sum = row.iter().fold(0i32, |sum, &value| sum.saturating_add(value)).max(2);
@@ -102,7 +117,7 @@ pub fn log_softmax(call: &Call) -> Result<Tensor> {
     let exponentials = Exponentials::new(from.scale.into());
     let Exponentials { multiplier, radius, .. } = exponentials;
     let inverse = Multiplier::new(2f64.powi(31 - multiplier.exponent) / f64::from(multiplier.fraction));
-    by_row(call, &|row| {
+    by_row(call, |row| {
         subtract_from_greatest(row);
         let logarithm = log(exponentials.sum(row));
         // From here on, subtracting the logarithm would overflow.
@@ -121,7 +136,7 @@ pub fn l2(call: &Call) -> Result<Tensor> {
         DType::U8 => 128,
         _ => return Err(call.unsupported()),
     };
-    by_row(call, &|row| {
+    by_row(call, |row| {
         let inverse = inverse_sqrt(row.iter().fold(0, |sum, code| sum.wrapping_add((code - from.zero_point).pow(2))));
         // The two types apply the factor of 128 at different points, and so round differently.
         let scaled =

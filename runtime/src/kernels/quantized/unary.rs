@@ -5,30 +5,45 @@ use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use tflc_ir::op::Unary;
 use tflc_ir::{DType, Op, Tensor, ensure};
 
-use super::{Code, codes, from_codes, is_code, range};
+use super::{Code, codes, every_byte, from_codes, is_code, range};
 use crate::call::Call;
+use crate::draft::Draft;
 use crate::fixed::functions::{Fixed16, Fixed32, input_radius, inverse_sqrt};
 use crate::fixed::tables::{Sigmoid, Table};
 use crate::fixed::{Multiplier, rounding_shift};
 use crate::kernels::unary::bounds;
 use crate::numbers::Number;
-use crate::{Error, Kernels, Result};
+use crate::{Kernels, Result};
 
-type Map = Box<dyn Fn(i32) -> i32>;
+type Map = Box<dyn Fn(i32) -> i32 + Send + Sync>;
 
-/// `function` must give codes of `dtype`.
-pub fn apply(input: &Tensor, dtype: DType, function: &dyn Fn(i32) -> i32) -> Result<Tensor> {
-    const TABLE: usize = 256;
-    if input.dtype().size() != 1 || input.len() < TABLE {
-        return from_codes(
-            dtype,
-            input.shape(),
-            codes(input)?.iter().map(|&code| function(code.into()) as i16).collect(),
-        );
+/// A function from the codes of one type to those of another.
+pub enum Mapping {
+    /// By the byte.
+    Table(Box<[i16; 256]>),
+    Function(Map),
+}
+
+impl Mapping {
+    pub fn new(from: DType, function: Map) -> Self {
+        match from.size() {
+            1 => Self::Table(Box::new(every_byte(from).map(|code| function(code.into()) as i16))),
+            _ => Self::Function(function),
+        }
     }
-    let code = |byte: usize| if input.dtype() == DType::U8 { byte as i32 } else { i32::from(byte as i8) };
-    let table: [i16; TABLE] = std::array::from_fn(|byte| function(code(byte)) as i16);
-    from_codes(dtype, input.shape(), input.bytes().iter().map(|&byte| table[usize::from(byte)]).collect())
+
+    pub fn apply(&self, call: &Call, input: &Tensor, to: DType) -> Result<Tensor> {
+        let codes = match self {
+            Self::Table(table) if to.size() == 1 => {
+                let mut out = Draft::new(call.context.memory, to, input.shape());
+                out.bytes().iter_mut().zip(&*input.bytes()).for_each(|(out, &x)| *out = table[usize::from(x)] as u8);
+                return out.finish();
+            }
+            Self::Table(table) => input.bytes().iter().map(|&byte| table[usize::from(byte)]).collect(),
+            Self::Function(function) => codes(input)?.iter().map(|&code| function(code.into()) as i16).collect(),
+        };
+        from_codes(to, input.shape(), codes)
+    }
 }
 
 /// QUANTIZE from one scale to another.
@@ -40,9 +55,10 @@ pub fn requantize(call: &Call) -> Result<Tensor> {
     };
     let ((from, from_zero), (to, to_zero)) = (scale_of(call.quant(0))?, scale_of(call.result_quant())?);
     let (multiplier, limits) = (Multiplier::new(from / to), range(dtype));
-    let function = |code: i32| limits.apply(multiplier.apply(code.wrapping_sub(from_zero)).saturating_add(to_zero));
+    let function =
+        move |code: i32| limits.apply(multiplier.apply(code.wrapping_sub(from_zero)).saturating_add(to_zero));
     if is_code(input.dtype()) && is_code(dtype) {
-        return apply(input, dtype, &function);
+        return call.prepared([], || Ok(Mapping::new(input.dtype(), Box::new(function))))?.apply(call, input, dtype);
     }
     i128::write(
         dtype,
@@ -56,17 +72,20 @@ pub fn run(call: &Call) -> Result<Tensor> {
     if matches!(call.op, Op::Unary(Unary::Sqrt | Unary::Rsqrt)) {
         ensure!(codes(call.input(0))?.iter().all(|&code| i32::from(code) >= from.zero_point), "an input is negative");
     }
-    let function = match *call.op {
-        Op::LeakyRelu { alpha } => leaky_relu(from, to, alpha),
-        Op::Unary(kind) => function(kind, from, to, call.context.kernels).ok_or_else(|| call.unsupported())?,
-        _ => return Err(Error::Unsupported(call.op.name().into())),
-    };
-    apply(call.input(0), to.dtype, &function)
+    let mapping = call.prepared([], || {
+        let function = match *call.op {
+            Op::LeakyRelu { alpha } => Some(leaky_relu(from, to, alpha, call.context.kernels)),
+            Op::Unary(kind) => function(kind, from, to, call.context.kernels),
+            _ => None,
+        };
+        Ok(Mapping::new(from.dtype, function.ok_or_else(|| call.unsupported())?))
+    })?;
+    mapping.apply(call, call.input(0), to.dtype)
 }
 
 fn function(kind: Unary, from: Code, to: Code, kernels: Kernels) -> Option<Map> {
     let (wide, micro) = (from.dtype == DType::I16, kernels == Kernels::Micro);
-    let rescale = Multiplier::new(from.scale / to.scale);
+    let rescale = to.ratio(from.scale, 1.0, kernels);
     Some(match kind {
         Unary::Relu6 if micro => {
             let clamp = from.clamp(bounds(kind)?);
@@ -140,8 +159,8 @@ fn saturating(from: Code, function: fn(i32) -> i32) -> Map {
     })
 }
 
-fn leaky_relu(from: Code, to: Code, alpha: f32) -> Map {
-    let (positive, negative) = (Multiplier::new(from.scale / to.scale), Multiplier::new(from.scale * alpha / to.scale));
+fn leaky_relu(from: Code, to: Code, alpha: f32, kernels: Kernels) -> Map {
+    let (positive, negative) = (to.ratio(from.scale, 1.0, kernels), to.ratio(from.scale, alpha, kernels));
     Box::new(move |code| {
         to.of_steps(if code >= from.zero_point { positive } else { negative }.apply(code - from.zero_point))
     })

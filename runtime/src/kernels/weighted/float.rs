@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use tflc_ir::{DType, Op, Tensor};
 
 use super::weights::{Packing, Weights};
-use super::{Geometry, Layer, repeat_channels};
+use super::{Layer, repeat_channels};
 use crate::Result;
 use crate::call::Call;
 use crate::kernels::convert::cast;
@@ -13,8 +13,9 @@ use crate::kernels::float_clamp;
 use crate::math::conv::{add_bias, add_transposed, convolve};
 use crate::math::depthwise::Depthwise;
 use crate::math::gemm::Output;
+use crate::math::integer::Geometry;
 use crate::math::simd::vectorized;
-use crate::math::vector::min_max;
+use crate::math::vector::{dot_rows, min_max};
 use crate::math::window::Window;
 
 pub fn run(call: &Call, layer: &Layer, weights: &Weights) -> Result<Tensor> {
@@ -28,19 +29,24 @@ pub fn run(call: &Call, layer: &Layer, weights: &Weights) -> Result<Tensor> {
     let bias = bias.as_ref().map_or(Ok(Cow::default()), Tensor::values)?;
     let (mut draft, clamp) = (call.draft(DType::F32), float_clamp(call.op.activation()));
     let out = Output { data: draft.values(), stride: layer.channels, bias: &bias, clamp };
-    let buffer = &mut call.context.memory.floats.borrow_mut();
+    let memory = call.context.memory;
     match (&layer.geometry, &weights.packing) {
-        (Geometry::Forward(window), Packing::Floats(packed)) => convolve(window, &input, packed, out, buffer),
-        (Geometry::Forward(window), Packing::Winograd(tiles)) => tiles.convolve(window, &input, out, buffer),
+        (Geometry::Forward(window), Packing::Floats(packed)) => convolve(window, &input, packed, out, memory),
+        (Geometry::Forward(window), Packing::Winograd(tiles)) => tiles.convolve(window, &input, out, memory),
+        (Geometry::Forward(window), Packing::InPlace(matrix)) => {
+            let rows = input.chunks(window.channels).zip(out.data.chunks_mut(layer.channels));
+            rows.for_each(|(row, out)| dot_rows(&matrix.bytes(), row, out));
+            add_bias(out.data, &bias, clamp);
+        }
         (Geometry::Forward(window), Packing::Depthwise(taps)) => {
             let repeated = repeat_channels(&input, window, layer.channels)?;
-            let bias = if bias.is_empty() { &vec![0.0; layer.channels] } else { &*bias };
+            let bias = if bias.is_empty() { vec![0.0; layer.channels] } else { bias.to_vec() };
             let window = &Window { channels: layer.channels, ..*window };
-            Depthwise { window, weights: taps, bias, clamp }.lines(repeated.as_deref().unwrap_or(&input), 0, out.data);
+            Depthwise::new(window, taps, bias, clamp).lines(repeated.as_deref().unwrap_or(&input), 0, out.data);
         }
         (Geometry::Transposed(window), Packing::Floats(packed)) => {
             out.data.fill(0.0);
-            add_transposed(window, &input, floats.shape()[floats.rank() - 1], packed, out.data);
+            add_transposed(window, &input, floats.shape()[floats.rank() - 1], packed, &[], out.data);
             add_bias(out.data, &bias, clamp);
         }
         (&Geometry::Batched { rows, depth, ref pairs }, Packing::Floats(packed)) => {

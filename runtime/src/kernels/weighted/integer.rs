@@ -1,56 +1,45 @@
 //! Layers with integer inputs. Sums are exact, so the results do not depend on the tiling or the processor.
 
-use std::ops::Range;
-
 use tflc_ir::{DType, Op, Tensor, ensure};
 
 use super::weights::{Packing, Weights};
-use super::{Geometry, Layer, repeat_channels};
+use super::{Layer, repeat_channels};
 use crate::call::Call;
 use crate::fixed::requantize::{Requantizer, Rounding};
 use crate::kernels::float_clamp;
-use crate::kernels::quantized::codes;
-use crate::math::conv::{Patches, add_transposed};
+use crate::kernels::quantized::{Code, codes};
+use crate::math::Clamp;
 use crate::math::depthwise::Depthwise;
-use crate::math::gemm::{Output, Packed};
+use crate::math::integer::{Codes, Geometry, Sink};
 use crate::math::vector::map;
 use crate::math::window::Window;
-use crate::math::{Clamp, scratch};
 use crate::numbers::Number;
 use crate::{Kernels, Result};
 
-/// Writes a range of the input, as steps from its zero point that fit 9 bits.
-type Source<'a> = &'a dyn Fn(Range<usize>, &mut [i16]);
-/// Takes whole rows of sums, with the position of the first in the result.
-type Sink<'a> = &'a mut dyn FnMut(usize, &mut [i32]);
+/// 1.5 * 2^23. In a float sum of small integers that starts here, the low bits count the integers.
+const FLOAT_ORIGIN: f32 = 12_582_912.0;
 
 pub fn run(call: &Call, layer: &Layer, weights: &Weights) -> Result<Tensor> {
     let (from, mut out) = (call.code(layer.input_operand)?, call.draft(call.dtype));
+    let narrow = from.dtype != DType::I16 && call.input(1).dtype() != DType::I16;
     // A product may also be asked for as its plain sums.
-    let requantizer = (call.dtype != DType::I32).then(|| requantizer(call, layer)).transpose()?;
-    let mut store = |start: usize, results: &[i32]| match call.dtype.size() {
-        1 => map(results, &mut out.bytes()[start..], |code| code as u8),
-        2 => map(results, &mut out.values()[start..], |code| code as i16),
-        _ => out.values()[start..][..results.len()].copy_from_slice(results),
-    };
-    if from.dtype != DType::I16 && call.input(1).dtype() != DType::I16 {
-        let bytes = layer.input.bytes();
-        // Flipping the top bit of a signed byte adds 128 to it.
-        let (flip, zero_point) =
-            if from.dtype == DType::U8 { (0, from.zero_point) } else { (0x80, from.zero_point + 128) };
-        let source = |range: Range<usize>, out: &mut [i16]| {
-            map(&bytes[range], out, |byte| i16::from(byte ^ flip) - zero_point as i16)
-        };
-        sums(call, layer, weights, 0, &source, &mut |start, sums| {
-            requantizer.iter().for_each(|requantizer| requantizer.apply(sums));
-            store(start, sums);
-        })?;
-    } else {
-        let steps: Vec<_> = codes(&layer.input)?.iter().map(|code| code.wrapping_sub(from.zero_point as i16)).collect();
-        let totals = wide_sums(call, layer, weights, &steps)?;
-        let mut results: Vec<_> = totals.iter().map(|&total| total as i32).collect();
-        requantizer.iter().for_each(|requantizer| requantizer.apply_wide(&totals, &mut results));
-        store(0, &results);
+    if call.dtype == DType::I32 {
+        map(&wide_sums(call, layer, weights, from)?, out.values(), |sum| sum as i32);
+        return out.finish();
+    }
+    let requantizer = call.prepared([1, layer.input_operand.max(1) + 1], || {
+        let requantizer = requantizer(call, layer)?;
+        Ok(if narrow { requantizer.for_narrow_sums(excess(weights)) } else { requantizer })
+    })?;
+    match (narrow, call.dtype.size()) {
+        (true, size) => {
+            sums(call, layer, weights, 0, from.of_bytes(&layer.input.bytes()), &mut |start, sums| match size {
+                1 => requantizer.apply(sums, &mut out.bytes()[start..]),
+                _ => requantizer.apply::<i16>(sums, &mut out.values()[start..]),
+            })?
+        }
+        (false, 1) => requantizer.apply_wide(&wide_sums(call, layer, weights, from)?, out.bytes()),
+        (false, _) => requantizer.apply_wide::<i16>(&wide_sums(call, layer, weights, from)?, out.values()),
     }
     out.finish()
 }
@@ -79,110 +68,67 @@ fn requantizer(call: &Call, layer: &Layer) -> Result<Requantizer> {
     };
     let factors: Vec<_> = scales.iter().map(factor).cycle().take(layer.channels).collect();
     let bias = layer.bias.map_or(Ok(Vec::new()), Tensor::to_i64s)?;
-    Ok(Requantizer::new(rounding, &factors, &bias, to.zero_point, to.clamp(float_clamp(call.op.activation()))))
+    Ok(Requantizer::new(rounding, factors, bias, to.zero_point, to.clamp(float_clamp(call.op.activation()))))
 }
 
-/// The two digits of base 256, the low one first. Only the high one has a sign.
-pub fn digits(values: &[i16]) -> [Vec<i16>; 2] {
-    [values.iter().map(|value| value & 0xff).collect(), values.iter().map(|value| value >> 8).collect()]
+/// The digits in base 256 of an input's steps from zero, the low one first. Only the high one has a sign.
+fn input_digits(input: &Tensor, code: Code) -> Result<Vec<(Vec<u8>, u8, u8)>> {
+    if code.dtype != DType::I16 {
+        let Codes { flip, zero, .. } = code.of_bytes(&[]);
+        return Ok(vec![(input.bytes().into_owned(), flip, zero)]);
+    }
+    let codes = codes(input)?;
+    let digit = |shift: u32| codes.iter().map(|x| (x.wrapping_sub(code.zero_point as i16) >> shift) as u8).collect();
+    Ok(vec![(digit(0), 0, 0), (digit(8), 0x80, 0x80)])
 }
 
 /// Sums that outgrow 32 bits, put together from products of digits.
-fn wide_sums(call: &Call, layer: &Layer, weights: &Weights, steps: &[i16]) -> Result<Vec<i64>> {
-    let mut totals = vec![0i64; call.shape.iter().product()];
+fn wide_sums(call: &Call, layer: &Layer, weights: &Weights, from: Code) -> Result<Vec<i64>> {
+    let (mut totals, excess) = (vec![0i64; call.shape.iter().product()], excess(weights));
     let weight_digits = if let Packing::Integers(digits) = &weights.packing { digits.len() } else { 1 };
-    for (input_digit, input) in digits(steps).iter().enumerate() {
+    for (input_digit, &(ref bytes, flip, zero)) in input_digits(&layer.input, from)?.iter().enumerate() {
         for weight_digit in 0..weight_digits {
             let shift = 8 * (input_digit + weight_digit);
-            sums(
-                call,
-                layer,
-                weights,
-                weight_digit,
-                &|range, out| out.copy_from_slice(&input[range]),
-                &mut |start, sums| {
-                    totals[start..].iter_mut().zip(sums).for_each(|(total, sum)| *total += i64::from(*sum) << shift);
-                },
-            )?;
+            sums(call, layer, weights, weight_digit, Codes { bytes, flip, zero }, &mut |start, sums| {
+                let pairs = totals[start..].iter_mut().zip(sums);
+                pairs.for_each(|(total, sum)| *total += i64::from(sum.wrapping_sub(excess)) << shift);
+            })?;
         }
     }
     Ok(totals)
 }
 
-fn sums(call: &Call, layer: &Layer, weights: &Weights, digit: usize, source: Source, sink: Sink) -> Result<()> {
-    match (&layer.geometry, &weights.packing) {
-        (_, Packing::Integers(digits)) => product_sums(call, layer, &digits[digit], source, sink),
-        (Geometry::Forward(window), Packing::Depthwise(taps)) => {
-            depthwise_sums(call, layer, window, taps, source, sink)?
-        }
-        _ => return Err(call.unsupported()),
-    }
-    Ok(())
+/// By how much each of the `sums` with these weights is too large.
+fn excess(weights: &Weights) -> i32 {
+    if let Packing::Depthwise(_) = weights.packing { FLOAT_ORIGIN.to_bits() as i32 } else { 0 }
 }
 
-fn product_sums(call: &Call, layer: &Layer, packed: &Packed<i16>, source: Source, sink: Sink) {
-    let (len, channels) = (call.shape.iter().product::<usize>(), layer.channels);
-    let input_len =
-        if let Geometry::Forward(window) = &layer.geometry { window.padded_len() } else { layer.input.len() };
-    let buffer = &mut call.context.memory.shorts.borrow_mut();
-    // An odd run reads one element past its end.
-    let input = scratch(buffer, input_len + 1);
-    match &layer.geometry {
-        Geometry::Forward(window) => {
-            window.pad(input, &mut |line, out| source(line, out));
-            let patches = Patches::new(window, channels / packed.columns());
-            let block = packed.block_rows() * channels;
-            let mut sums = vec![0; block.min(len)];
-            for start in (0..len).step_by(block) {
-                let sums = &mut sums[..block.min(len - start)];
-                patches.multiply(input, packed, start / channels, Output::plain(sums, channels));
-                sink(start, sums);
-            }
+fn sums(call: &Call, layer: &Layer, weights: &Weights, digit: usize, input: Codes, sink: Sink) -> Result<()> {
+    match (&layer.geometry, &weights.packing) {
+        (geometry, Packing::Integers(digits)) => {
+            digits[digit].multiply(geometry, input, layer.channels, call.context.memory, sink);
+            Ok(())
         }
-        Geometry::Transposed(window) => {
-            source(0..input_len, &mut input[..input_len]);
-            let mut sums = vec![0; len];
-            add_transposed(window, input, layer.input.shape()[layer.input.rank() - 1], packed, &mut sums);
-            sink(0, &mut sums);
-        }
-        &Geometry::Batched { rows, depth, ref pairs } => {
-            source(0..input_len, &mut input[..input_len]);
-            let mut sums = vec![0; rows * channels];
-            for (index, &[left, right]) in pairs.iter().enumerate() {
-                packed.multiply_dense(
-                    right,
-                    &input[left * rows * depth..],
-                    [rows, depth],
-                    Output::plain(&mut sums, channels),
-                );
-                sink(index * rows * channels, &mut sums);
-            }
-        }
+        (Geometry::Forward(window), Packing::Depthwise(taps)) => depthwise_sums(call, layer, window, taps, input, sink),
+        _ => Err(call.unsupported()),
     }
 }
 
 /// Uses the float kernel, in which such short sums of small integers are exact.
-fn depthwise_sums(call: &Call, layer: &Layer, window: &Window, taps: &[f32], source: Source, sink: Sink) -> Result<()> {
+fn depthwise_sums(call: &Call, layer: &Layer, window: &Window, taps: &[f32], input: Codes, sink: Sink) -> Result<()> {
     const CACHED: usize = 4096;
-    let buffer = &mut call.context.memory.floats.borrow_mut();
-    let input = scratch(buffer, layer.input.len());
-    let mut steps = [0; CACHED];
-    for (index, out) in input.chunks_mut(CACHED).enumerate() {
-        source(index * CACHED..index * CACHED + out.len(), &mut steps[..out.len()]);
-        map(&steps, out, f32::from);
-    }
-    let repeated = repeat_channels(input, window, layer.channels)?;
+    let steps = &mut call.context.memory.lend(input.bytes.len());
+    map(input.bytes, steps, move |byte| f32::from(input.steps(byte)));
+    let repeated = repeat_channels(steps, window, layer.channels)?;
     let window = &Window { channels: layer.channels, ..*window };
-    let filter = Depthwise { window, weights: taps, bias: &vec![0.0; layer.channels], clamp: Clamp::NONE };
+    let filter = Depthwise::new(window, taps, vec![FLOAT_ORIGIN; layer.channels], Clamp::NONE);
     let (len, line) = (call.shape.iter().product::<usize>(), window.axes[2].output * layer.channels);
     let block = CACHED.div_ceil(line) * line;
-    let (mut floats, mut sums) = (vec![0.0; block], vec![0; block]);
+    let sums = &mut call.context.memory.lend(block.min(len));
     for start in (0..len).step_by(block) {
-        let count = block.min(len - start);
-        filter.lines(repeated.as_deref().unwrap_or(input), start / line, &mut floats[..count]);
-        // Adding 1.5 * 2^52 leaves the integer in the low bits, which vectorises where a saturating cast does not.
-        map(&floats[..count], &mut sums, |sum| (f64::from(sum) + 6_755_399_441_055_744.0).to_bits() as i32);
-        sink(start, &mut sums[..count]);
+        let sums = &mut sums[..block.min(len - start)];
+        filter.lines(repeated.as_deref().unwrap_or(steps), start / line, sums);
+        sink(start, bytemuck::cast_slice(sums));
     }
     Ok(())
 }

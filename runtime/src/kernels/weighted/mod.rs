@@ -13,16 +13,8 @@ use super::copy::{around, permuted};
 use crate::Result;
 use crate::call::Call;
 use crate::math::broadcast::Broadcast;
+use crate::math::integer::Geometry;
 use crate::math::window::{Axis, Window};
-
-enum Geometry {
-    /// A convolution, depthwise or not. A dense layer is one with a single tap.
-    Forward(Window),
-    /// The window is that of the forward convolution which this one is the transpose of.
-    Transposed(Window),
-    /// Products of `rows` by `depth` matrices, each listed with the indices of its two factors.
-    Batched { rows: usize, depth: usize, pairs: Vec<[usize; 2]> },
-}
 
 struct Layer<'a> {
     geometry: Geometry,

@@ -8,20 +8,31 @@ use crate::kernels::copy::around;
 use crate::kernels::quantized::codes;
 use crate::math::conv::taps_per_run;
 use crate::math::gemm::{Layout, Packed};
+use crate::math::integer::Matrices;
 use crate::math::transpose::transpose_values;
 use crate::math::window::Window;
 use crate::math::winograd::Winograd;
 
-/// Sums of this many products of 9-bit numbers are exact in `f32`.
-const MOST_EXACT_TAPS: usize = 256;
+/// Sums of this many products of 9-bit numbers stay below 2^22, which the integer depthwise kernel needs.
+const MOST_EXACT_TAPS: usize = 64;
+/// In shorter rows, adding up the lanes takes longer than the products.
+const LEAST_DEPTH_IN_PLACE: usize = 256;
 
 /// All that decides how weights are packed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Form {
     integer: bool,
     kind: Kind,
-    /// The edge of Winograd's tiles, where they pay.
-    winograd: Option<usize>,
+    shortcut: Option<Shortcut>,
+}
+
+/// A better way than a packed product, which the sizes in the graph suggest. Each is right for any sizes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Shortcut {
+    /// With the edge of its tiles.
+    Winograd(usize),
+    /// A dense layer on one row reads each weight once, so a packed copy would only cost memory.
+    InPlace,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -68,7 +79,7 @@ impl Form {
             _ => return None,
         };
         // Nothing is stored for weights without depth, so their other sizes could be anything.
-        (len > 0 || filter.iter().all(|&size| size < 1 << 16)).then_some(Self { integer, kind, winograd: None })
+        (len > 0 || filter.iter().all(|&size| size < 1 << 16)).then_some(Self { integer, kind, shortcut: None })
     }
 
     /// The form for a node's constant weights, if it is a layer and its types tell enough.
@@ -91,7 +102,13 @@ impl Form {
                 &conv.stride,
                 &conv.dilation,
             );
-            form.winograd = Winograd::edge_for(&window, out);
+            form.shortcut = Winograd::edge_for(&window, out).map(Shortcut::Winograd);
+        }
+        if let (Op::FullyConnected(_), &[_, depth @ (LEAST_DEPTH_IN_PLACE..)]) = (&node.op, weights.shape())
+            && input.dtype == DType::F32
+            && input.shape.elements() == Some(depth)
+        {
+            form.shortcut = Some(Shortcut::InPlace);
         }
         (!weights.is_splat()).then_some(form)
     }
@@ -106,10 +123,11 @@ pub struct Weights {
 pub(super) enum Packing {
     Floats(Packed<f32>),
     Winograd(Winograd),
+    InPlace(Tensor),
     /// `[taps, channels]`. Integer weights too, without their zero point.
     Depthwise(Vec<f32>),
     /// Steps from the zero point, as one digit or, for 16-bit values, two of base 256 with the low one first.
-    Integers(Vec<Packed<i16>>),
+    Integers(Vec<Matrices>),
 }
 
 impl Weights {
@@ -121,7 +139,7 @@ impl Weights {
 
     /// Whether these can stand in for weights of this shape in this form.
     pub(super) fn serves(&self, form: Form, shape: &[usize]) -> bool {
-        Form { winograd: None, ..self.form } == form && self.shape == shape
+        Form { shortcut: None, ..self.form } == form && self.shape == shape
     }
 }
 
@@ -133,13 +151,16 @@ fn swapped<T: bytemuck::Pod>(values: &[T], shape: [usize; 4]) -> Vec<T> {
 
 fn pack_floats(form: Form, tensor: &Tensor, quant: Option<&Quant>) -> Result<Packing> {
     let floats = to_floats(tensor, quant)?;
+    if form.shortcut == Some(Shortcut::InPlace) {
+        return Ok(Packing::InPlace(floats));
+    }
     let values = floats.values::<f32>()?;
     let Kind::Matrices { swap, size: [count, columns, runs, run_len] } = form.kind else {
         return Ok(Packing::Depthwise(values.into_owned()));
     };
     let depth = runs * run_len;
-    Ok(match (form.winograd, swap) {
-        (Some(edge), _) => Packing::Winograd(Winograd::new(&values, columns, depth / 9, edge)),
+    Ok(match (form.shortcut, swap) {
+        (Some(Shortcut::Winograd(edge)), _) => Packing::Winograd(Winograd::new(&values, columns, depth / 9, edge)),
         (_, None) => Packing::Floats(Packed::new(&values, Layout::by_column(columns, depth), count)),
         (_, Some([_, rows, _, 1])) if rows == depth && depth > 1 => {
             Packing::Floats(Packed::new(&values, Layout::by_depth(depth, columns), count))
@@ -152,7 +173,7 @@ fn pack_floats(form: Form, tensor: &Tensor, quant: Option<&Quant>) -> Result<Pac
 
 fn pack_integers(form: Form, tensor: &Tensor, quant: Option<&Quant>) -> Result<Packing> {
     let mut steps = codes(tensor)?.into_owned();
-    if let Some(quant) = quant {
+    if let Some(quant) = quant.filter(|quant| quant.zero_points().iter().any(|&zero_point| zero_point != 0)) {
         let runs = Runs::new(quant, tensor.shape())?;
         for (steps, &zero_point) in steps.chunks_mut(runs.run).zip(runs.zero_points.iter().cycle()) {
             steps.iter_mut().for_each(|step| *step = step.wrapping_sub(zero_point as i16));
@@ -165,9 +186,9 @@ fn pack_integers(form: Form, tensor: &Tensor, quant: Option<&Quant>) -> Result<P
     if let Some(shape) = swap {
         steps = swapped(&steps, shape);
     }
-    let pack = |digits: &[i16]| Packed::pairs(digits, size);
+    let digit = |of: fn(&i16) -> i16| Matrices::new(&steps.iter().map(of).collect::<Vec<_>>(), size);
     Ok(Packing::Integers(match tensor.dtype() {
-        DType::I16 => super::integer::digits(&steps).iter().map(|digits| pack(digits)).collect(),
-        _ => vec![pack(&steps)],
+        DType::I16 => vec![digit(|step| step & 0xff), digit(|step| step >> 8)],
+        _ => vec![Matrices::new(&steps, size)],
     }))
 }

@@ -1,0 +1,129 @@
+//! Aligned blocks of memory, and a store that lends them out so that a warm session neither allocates nor clears.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::{Arc, Mutex, Weak};
+
+use bytemuck::Pod;
+use memmap2::MmapMut;
+
+const CACHE_LINE: usize = 64;
+const HUGE_PAGE: usize = 2 << 20;
+/// The allocator is as quick for anything smaller.
+const SMALLEST_KEPT: usize = 4 << 10;
+const MOST_KEPT: usize = 64;
+const MOST_KEPT_BYTES: usize = 64 << 20;
+
+/// Bytes that start a cache line, so that no vector straddles two.
+#[derive(Default)]
+pub struct Block {
+    backing: Backing,
+    start: usize,
+    len: usize,
+}
+
+enum Backing {
+    Heap(Vec<u8>),
+    Pages(MmapMut),
+}
+
+impl Default for Backing {
+    fn default() -> Self {
+        Self::Heap(Vec::new())
+    }
+}
+
+impl Block {
+    pub fn zeros(len: usize) -> Self {
+        if len >= HUGE_PAGE
+            && let Ok(pages) = MmapMut::map_anon(len.next_multiple_of(HUGE_PAGE))
+        {
+            // Faulting in small pages takes longer than packing weights into them. The advice may be declined.
+            #[cfg(target_os = "linux")]
+            let _ = pages.advise_range(memmap2::Advice::HugePage, 0, len / HUGE_PAGE * HUGE_PAGE);
+            return Self { backing: Backing::Pages(pages), start: 0, len };
+        }
+        let bytes = vec![0; len + CACHE_LINE];
+        Self { start: bytes.as_ptr().addr().wrapping_neg() % CACHE_LINE, backing: Backing::Heap(bytes), len }
+    }
+
+    pub fn values<T: Pod>(&self) -> &[T] {
+        let bytes: &[u8] = match &self.backing {
+            Backing::Heap(bytes) => bytes,
+            Backing::Pages(pages) => pages,
+        };
+        bytemuck::cast_slice(&bytes[self.start..][..self.len])
+    }
+
+    pub fn values_mut<T: Pod>(&mut self) -> &mut [T] {
+        let bytes: &mut [u8] = match &mut self.backing {
+            Backing::Heap(bytes) => bytes,
+            Backing::Pages(pages) => pages,
+        };
+        bytemuck::cast_slice_mut(&mut bytes[self.start..][..self.len])
+    }
+}
+
+/// Idle blocks, oldest first.
+type Idle = Mutex<Vec<Block>>;
+
+#[derive(Default)]
+pub struct Memory(Arc<Idle>);
+
+impl Memory {
+    /// Room for `len` elements. Their values are whatever the block held before.
+    pub fn lend<T: Pod>(&self, len: usize) -> Loan<T> {
+        let bytes = len * size_of::<T>();
+        if bytes < SMALLEST_KEPT {
+            return Loan { block: Block::zeros(bytes), len, lender: Weak::new(), element: Default::default() };
+        }
+        // The latest block is the likeliest to be cached still. A much larger one would be wasted on a kept result.
+        let found = self.0.lock().ok().and_then(|mut idle| {
+            let index = idle.iter().rposition(|block| (bytes..=2 * bytes).contains(&block.len))?;
+            Some(idle.remove(index))
+        });
+        let block = found.unwrap_or_else(|| Block::zeros(bytes.next_multiple_of(CACHE_LINE)));
+        Loan { block, len, lender: Arc::downgrade(&self.0), element: Default::default() }
+    }
+}
+
+/// Elements in a block that goes back to its lender when they are dropped.
+pub struct Loan<T> {
+    block: Block,
+    len: usize,
+    lender: Weak<Idle>,
+    element: std::marker::PhantomData<T>,
+}
+
+impl<T: Pod> Deref for Loan<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &self.block.values()[..self.len]
+    }
+}
+
+impl<T: Pod> DerefMut for Loan<T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        &mut self.block.values_mut()[..self.len]
+    }
+}
+
+impl AsRef<[u8]> for Loan<u8> {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+impl<T> Drop for Loan<T> {
+    fn drop(&mut self) {
+        let Some(lender) = self.lender.upgrade() else { return };
+        let Ok(mut idle) = lender.lock() else { return };
+        idle.push(std::mem::take(&mut self.block));
+        // The latest stays whatever its size, or a large image would be faulted in again for every layer.
+        while idle.len() > MOST_KEPT
+            || idle.iter().rev().skip(1).map(|block| block.len).sum::<usize>() > MOST_KEPT_BYTES
+        {
+            idle.remove(0);
+        }
+    }
+}

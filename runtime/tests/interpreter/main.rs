@@ -1,0 +1,5 @@
+//! The interpreter, through its public interface.
+
+mod hostile;
+mod recorded;
+mod sessions;
