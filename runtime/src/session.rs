@@ -6,7 +6,7 @@ use tflc_ir::limits::{MAX_CONTROL_FLOW_NESTING, MAX_RUN_ITERATIONS};
 use tflc_ir::{DType, Graph, GraphId, Node, NodeId, Op, Source, Tensor, ValueId, ensure};
 
 use crate::call::Context;
-use crate::kernels::{self, lstm, random};
+use crate::kernels::{self, detection, lstm, random};
 use crate::math::memory::Memory;
 use crate::resources::Resources;
 use crate::{Error, Program, Result};
@@ -150,6 +150,9 @@ impl<'p> Session<'p> {
             Op::RandomUniform { .. } | Op::RandomStandardNormal { .. } | Op::Multinomial { .. } => {
                 let position = self.streams.entry((id, node.id)).or_default();
                 kernels::checked(&node.op, operands, context, &mut |call| Ok(vec![random::run(call, position)?]))?
+            }
+            Op::Custom { code, options } if &**code == detection::CODE => {
+                kernels::checked(&node.op, operands, context, &mut |call| detection::run(call, options))?
             }
             Op::If { .. } | Op::While { .. } | Op::CallOnce { .. } => {
                 kernels::result_types(&node.op, operands)?;

@@ -134,6 +134,7 @@ def transpose_conv(draw: Draw, types: str) -> Case:
 def fully_connected(draw: Draw, types: str) -> Case:
     dtype, stored, runtimes = split(types)
     depth, count = 2 * draw.extent(1, 30) - (stored != "int4") * draw.count(0, 1), draw.count(2, 20)
+    count *= 33 if draw.large else 1
     per_channel = draw.flag()
     x, weights = (
         draw.tensor(dtype, (draw.count(1, 9) if draw.flag() else 1, depth)),
@@ -324,6 +325,27 @@ def moved(op: str, draw: Draw, dtype: str) -> Case:
     return replace(cases[op], runtimes=LITERT if op == "SPACE_TO_BATCH_ND" else on(dtype, ("int8",)))
 
 
+def detection(draw: Draw, dtype: str) -> Case:
+    count, classes, by_class = draw.extent(12, 30), draw.count(1, 4), draw.flag()
+    # LiteRT leaves unused places as they were, so every place has to be filled, and it breaks ties in no fixed way.
+    places = {
+        "max_detections": draw.count(1, 3),
+        "max_classes_per_detection": 1 if by_class else draw.count(1, classes),
+    }
+    columns = classes + draw.count(0, 1)
+    codes = np.array([[draw.rng.choice(256, columns, replace=False) for _ in range(count)]], np.uint8)
+    scores = Operand(dtype, codes.shape, 1 / 256, data=codes)
+    codes = draw.rng.integers(40, 120, (count, 4), np.uint8)
+    anchors = Operand(dtype, codes.shape, 1 / 128, data=codes, constant=True)
+    if dtype == "float32":
+        scores, anchors = (replace(x, scale=None, data=np.asarray(x.data, dtype) * x.scale) for x in (scores, anchors))
+    fields = {"num_classes": classes, "use_regular_nms": by_class, "detections_per_class": draw.count(1, 3), **places}
+    limits = {"nms_score_threshold": 0.1, "nms_iou_threshold": draw.size(0.25, 0.5)}
+    limits |= {"y_scale": 10.0, "x_scale": 8.0, "h_scale": 5.0, "w_scale": 4.0}
+    inputs: list[Operand | None] = [draw.tensor(dtype, (1, count, draw.count(4, 5))), scores, anchors]
+    return Case("TFLite_Detection_PostProcess", inputs, [Operand("float32")] * 4, "", {**fields, **limits}, [], BUILTIN)
+
+
 def lstm(draw: Draw, types: str) -> Case:
     dtype, stored, form = types.split("/")
     full, quantized = form == "full", dtype != "float32"
@@ -393,6 +415,7 @@ FAMILIES: dict[str, tuple[Maker, tuple[str, ...]]] = {
     ),
     "CONCATENATION": (concatenation, ("uint8",)),
     "PAD": (pad, ALL),
+    "DETECTION": (detection, ("float32", "uint8")),
     "LSTM": (
         lstm,
         tuple(f"{t}/{form}" for t in ("int8/int8", "float32/float32", "float32/int8") for form in ("plain", "full")),

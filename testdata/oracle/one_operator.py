@@ -14,6 +14,7 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from flatbuffers import flexbuffers
 from tflite_micro.python.tflite_micro import runtime as micro
 
 PLAIN = {
@@ -96,20 +97,24 @@ def add_tensor(model: Any, operand: Operand | None) -> int:
 
 
 def serialize(case: Case, output_shapes: list[tuple[int, ...]] | None = None) -> bytes:
-    code = getattr(schema.BuiltinOperator, case.op)
+    """An `op` that is no builtin is written as a custom operator, with `fields` as its options."""
+    code = getattr(schema.BuiltinOperator, case.op, schema.BuiltinOperator.CUSTOM)
+    custom = case.op if code == schema.BuiltinOperator.CUSTOM else None
     graph = schema.SubGraphT(tensors=[])
     model = schema.ModelT(version=3, subgraphs=[graph], buffers=[schema.BufferT()])
-    model.operatorCodes = [schema.OperatorCodeT(min(code, 127), None, case.version, code)]
+    model.operatorCodes = [schema.OperatorCodeT(min(code, 127), custom, case.version, code)]
     inputs = [add_tensor(model, x) for x in case.inputs]
     graph.inputs = [i for i, x in zip(inputs, case.inputs, strict=True) if x and x.data is not None and not x.constant]
     for position, index in enumerate(graph.inputs):
         graph.tensors[index].name = f"input{position}"
     graph.outputs = [add_tensor(model, x) for x in case.outputs]
-    for index, shape in zip(graph.outputs, output_shapes or [], strict=True):
+    for index, shape in zip(graph.outputs, output_shapes or [], strict=False):
         graph.tensors[index].shape = list(shape)
     operator = schema.OperatorT(inputs=inputs, outputs=graph.outputs)
     operator.intermediates = [add_tensor(model, x) for x in case.intermediates]
-    if case.options:
+    if custom:
+        operator.customOptions = list(flexbuffers.Dumps(case.fields))
+    elif case.options:
         operator.builtinOptionsType = getattr(schema.BuiltinOptions, f"{case.options}Options")
         operator.builtinOptions = getattr(schema, f"{case.options}OptionsT")(**case.fields)
     graph.operators = [operator]
@@ -187,7 +192,7 @@ def _run_litert(model: bytes, runtime: str, feeds: list[np.ndarray]) -> list[np.
     }[runtime]
     interpreter = Interpreter(model_content=model, experimental_op_resolver_type=resolver)
     interpreter.allocate_tensors()
-    for details, feed in zip(interpreter.get_input_details(), feeds, strict=True):
+    for details, feed in zip(interpreter.get_input_details(), feeds, strict=False):
         interpreter.set_tensor(details["index"], feed)
     interpreter.invoke()
     return [interpreter.get_tensor(details["index"]) for details in interpreter.get_output_details()]

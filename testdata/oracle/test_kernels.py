@@ -23,8 +23,7 @@ def run_ours(model, data, runtime, *options):
     results = model.with_suffix(".results.npz")
     kernels = "micro" if runtime == "micro" else "litert"
     tflc("run", model, "--data", data, "-o", results, "--kernels", kernels, *options)
-    [outputs] = np.load(results).values()
-    return outputs
+    return list(np.load(results).values())
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -35,12 +34,12 @@ def test_an_operator_equals_the_runtime(name, tmp_path):
         case = make(name, seed)
         np.savez(data, **{f"input{i}": feed[None] for i, feed in enumerate(case.feeds())})
         for runtime in case.runtimes:
-            content, [expected] = run(case, runtime)
+            content, outputs = run(case, runtime)
             model.write_bytes(content)
-            [actual] = run_ours(model, data, runtime)
-            tolerance = 1e-5 * max(1, np.abs(expected).max()) if expected.dtype.kind == "f" else 0
-            assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-            np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance, err_msg=f"seed {seed}, {runtime}")
+            for [actual], expected in zip(run_ours(model, data, runtime), outputs, strict=True):
+                tolerance = 1e-5 * max(1, np.abs(expected).max()) if expected.dtype.kind == "f" else 0
+                assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+                np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance, err_msg=f"seed {seed}, {runtime}")
 
 
 def without_versions(content):
@@ -62,7 +61,7 @@ def run_example(mode, runtime, folder):
     feeds = images[:SAMPLES].reshape(SAMPLES, 1, *images.shape[-3:])
     content = without_versions(model.read_bytes())
     expected = np.stack([run_here(content, runtime, [feed])[0] for feed in feeds])
-    alone, together = (run_ours(model, data, runtime, "--max-samples", SAMPLES, "--threads", n) for n in (1, 2))
+    [alone], [together] = (run_ours(model, data, runtime, "--max-samples", SAMPLES, "--threads", n) for n in (1, 2))
     assert alone.tobytes() == together.tobytes()
     assert len(np.unique(expected.argmax(-1))) > 1
     return alone, expected

@@ -1,6 +1,6 @@
 //! From the sums of a weighted layer to its quantized results.
 
-use super::{Multiplier, high_product};
+use super::{Multiplier, high_product, rounding_shift};
 use crate::math::Clamp;
 use crate::math::simd::widely_vectorized;
 
@@ -39,8 +39,9 @@ pub struct Requantizer {
     bias: Vec<i64>,
     factors: Vec<f64>,
     multipliers: Vec<Multiplier>,
-    /// For `Rounding::Twice`, the channels in groups that fill vectors. They repeat until the last group is full.
+    /// For `Rounding::Twice`, the channels of `period` results, in groups that fill vectors.
     groups: Vec<Group>,
+    period: usize,
     zero_point: i32,
     /// Without the zero point.
     clamp: Clamp<i32>,
@@ -62,7 +63,7 @@ impl Requantizer {
         bias.resize(factors.len(), 0);
         let clamp = Clamp { min: clamp.min.saturating_sub(zero_point), max: clamp.max.saturating_sub(zero_point) };
         let multipliers = factors.iter().map(|&factor| Multiplier::new(factor)).collect();
-        Self { rounding, bias, factors, multipliers, groups: Vec::new(), zero_point, clamp }
+        Self { rounding, bias, factors, multipliers, groups: Vec::new(), period: 1, zero_point, clamp }
     }
 
     /// Prepares for [`Self::apply`], on sums that are each too large by `excess`.
@@ -80,7 +81,10 @@ impl Requantizer {
             }
         };
         if self.rounding == Rounding::Twice {
-            self.groups = (0..channels >> channels.trailing_zeros().min(GROUP.ilog2())).map(group).collect();
+            // Short rows are joined until they end with a full group.
+            let rows = if channels < 16 * GROUP { GROUP >> channels.trailing_zeros().min(GROUP.ilog2()) } else { 1 };
+            self.groups = (0..(rows * channels).div_ceil(GROUP)).map(group).collect();
+            self.period = rows * channels;
         }
         self
     }
@@ -91,7 +95,12 @@ impl Requantizer {
         widely_vectorized(
             #[inline(always)]
             || match self.rounding {
-                Rounding::Twice => self.round_twice(sums, out),
+                Rounding::Twice if self.period.is_multiple_of(GROUP) => self.round_twice(sums, out),
+                Rounding::Twice => {
+                    for (sums, out) in sums.chunks(self.period).zip(out.chunks_mut(self.period)) {
+                        self.round_twice(sums, out);
+                    }
+                }
                 _ => self.round_once(sums, out),
             },
         );
@@ -102,7 +111,7 @@ impl Requantizer {
         let (Clamp { min, max }, zero_point) = (self.clamp, self.zero_point);
         let result = |group: &Group, lane: usize, sum: i32| {
             let sum = sum.wrapping_add(group.bias[lane]).wrapping_shl(group.left[lane]);
-            let scaled = super::rounding_shift(high_product(sum, group.fraction[lane]), group.right[lane]);
+            let scaled = rounding_shift(high_product(sum, group.fraction[lane]), group.right[lane]);
             T::truncate(scaled.max(min).min(max).wrapping_add(zero_point))
         };
         let ((sums, last_sums), (out, last_out)) = (sums.as_chunks::<GROUP>(), out.as_chunks_mut::<GROUP>());

@@ -88,6 +88,21 @@ pub fn compare(call: &Call, kind: Compare) -> Result<Tensor> {
             let [left, right] = read_both::<Complex64>(call)?;
             judge(call, kind, &|a, b| (left[a] == right[b]).then_some(Ordering::Equal))
         }
+        DType::F32 => {
+            let [less, equal, greater, unordered] =
+                [Some(Ordering::Less), Some(Ordering::Equal), Some(Ordering::Greater), None]
+                    .map(|order| holds(kind, order));
+            let mut out = call.draft(DType::Bool);
+            pairing(call).zip(&call.floats(0)?, &call.floats(1)?, out.bytes(), move |a, b| {
+                u8::from(
+                    (less & (a < b))
+                        | (equal & (a == b))
+                        | (greater & (a > b))
+                        | (unordered & (a.is_nan() | b.is_nan())),
+                )
+            });
+            out.finish()
+        }
         dtype if dtype.is_float() => {
             let [left, right] = read_both::<f64>(call)?;
             judge(call, kind, &|a, b| left[a].partial_cmp(&right[b]))
@@ -99,9 +114,8 @@ pub fn compare(call: &Call, kind: Compare) -> Result<Tensor> {
     }
 }
 
-/// A comparison's result, from the order of the elements at two positions.
-pub fn judge(call: &Call, kind: Compare, order: &dyn Fn(usize, usize) -> Option<Ordering>) -> Result<Tensor> {
-    let holds = match kind {
+fn holds(kind: Compare, order: Option<Ordering>) -> bool {
+    let test = match kind {
         Compare::Equal => Ordering::is_eq,
         Compare::NotEqual => Ordering::is_ne,
         Compare::Less => Ordering::is_lt,
@@ -109,8 +123,13 @@ pub fn judge(call: &Call, kind: Compare, order: &dyn Fn(usize, usize) -> Option<
         Compare::Greater => Ordering::is_gt,
         Compare::GreaterEqual => Ordering::is_ge,
     };
+    order.map_or(kind == Compare::NotEqual, test)
+}
+
+/// A comparison's result, from the order of the elements at two positions.
+pub fn judge(call: &Call, kind: Compare, order: &dyn Fn(usize, usize) -> Option<Ordering>) -> Result<Tensor> {
     let mut results = Vec::new();
-    pairing(call).pairs(&mut |a, b| results.push(Bool::from(order(a, b).map_or(kind == Compare::NotEqual, holds))));
+    pairing(call).pairs(&mut |a, b| results.push(Bool::from(holds(kind, order(a, b)))));
     Ok(Tensor::from_vec(call.shape, results)?)
 }
 
@@ -124,9 +143,18 @@ pub fn select(call: &Call) -> Result<Tensor> {
     let (condition, then, otherwise) = (condition.bytes(), then.bytes(), otherwise.bytes());
     let size = then.len() / condition.len();
     tflc_ir::ensure!(size * condition.len() == then.len(), "the condition does not fit the values");
-    for (index, out) in out.bytes().chunks_mut(size).enumerate() {
-        let chosen = if condition[index] != 0 { &then } else { &otherwise };
-        out.copy_from_slice(&chosen[index * size..][..size]);
+    // With a constant size, the copies become moves.
+    match size {
+        1 => choose(&condition, [&otherwise, &then], 1, out.bytes()),
+        4 => choose(&condition, [&otherwise, &then], 4, out.bytes()),
+        _ => choose(&condition, [&otherwise, &then], size, out.bytes()),
     }
     out.finish()
+}
+
+#[inline(always)]
+fn choose(condition: &[u8], sources: [&[u8]; 2], size: usize, out: &mut [u8]) {
+    for (index, (out, &flag)) in out.chunks_exact_mut(size).zip(condition).enumerate() {
+        out.copy_from_slice(&sources[usize::from(flag != 0)][index * size..][..size]);
+    }
 }

@@ -10,7 +10,7 @@ use crate::call::Call;
 use crate::numbers::index_tensor;
 
 /// Intersection over union. A box is two opposite corners, in any order.
-fn overlap(a: [f32; 4], b: [f32; 4]) -> f32 {
+pub fn overlap(a: [f32; 4], b: [f32; 4]) -> f32 {
     let sorted = |[y0, x0, y1, x1]: [f32; 4]| [y0.min(y1), x0.min(x1), y0.max(y1), x0.max(x1)];
     let area = |[top, left, bottom, right]: [f32; 4]| (bottom - top).max(0.0) * (right - left).max(0.0);
     let (a, b) = (sorted(a), sorted(b));

@@ -4,6 +4,7 @@ mod binary;
 mod boxes;
 mod convert;
 mod copy;
+pub mod detection;
 mod image;
 mod indexing;
 pub mod lstm;

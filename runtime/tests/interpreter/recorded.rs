@@ -11,6 +11,9 @@ fn next_blob(file: &mut Bytes) -> Bytes {
 
 /// Integers must be equal, and floats equal but for the order of their sums.
 fn difference(actual: &Tensor, expected: &Tensor) -> Option<String> {
+    if actual.shape() != expected.shape() {
+        return Some(format!("shape {:?}", actual.shape()));
+    }
     let (floats, actual, expected) =
         (actual.dtype() == DType::F32, actual.to_f64s().unwrap(), expected.to_f64s().unwrap());
     let tolerance = if floats { 1e-5 * expected.iter().fold(1.0, |top, x| x.abs().max(top)) } else { 0.0 };
@@ -36,13 +39,11 @@ fn kernels_equal_the_runtimes() {
                 .collect::<Vec<_>>()
         });
         let kernels = if label.ends_with("micro") { Kernels::Micro } else { Kernels::Litert };
-        let failure = match Program::new(&module, kernels)
-            .and_then(|program| program.session().run(GraphId::MAIN, inputs))
-        {
-            Ok(actual) if actual[0].shape() != expected[0].shape() => Some(format!("shape {:?}", actual[0].shape())),
-            Ok(actual) => difference(&actual[0], &expected[0]),
-            Err(error) => Some(error.to_string()),
-        };
+        let failure =
+            match Program::new(&module, kernels).and_then(|program| program.session().run(GraphId::MAIN, inputs)) {
+                Ok(actual) => actual.iter().zip(&expected).find_map(|(actual, expected)| difference(actual, expected)),
+                Err(error) => Some(error.to_string()),
+            };
         failures.extend(failure.map(|failure| format!("{label}: {failure}")));
         count += 1;
     }

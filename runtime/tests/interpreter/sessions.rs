@@ -1,8 +1,10 @@
 //! Control flow, state, limits, and samples on several threads.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
-use tflc_ir::op::Compare;
-use tflc_ir::{DType, Graph, GraphId, Module, Op, Origin, Shape, Tensor, Type, ValueId};
+use tflc_ir::op::{Compare, Dense};
+use tflc_ir::{DType, Graph, GraphId, Module, Op, Origin, Quant, Shape, Tensor, Type, ValueId};
 use tflc_runtime::{Error, Kernels, Program, evaluate};
 
 fn int() -> Type {
@@ -79,6 +81,33 @@ fn errors_name_the_node() {
 fn a_vast_result_is_refused_before_it_is_allocated() {
     let operands = [Tensor::vector(vec![1.0f32, 2.0]), Tensor::vector(vec![1 << 29])];
     assert!(evaluate(&Op::Tile, &operands.each_ref().map(Some)).unwrap_err().to_string().contains("limit"));
+}
+
+#[test]
+fn an_operator_without_a_kernel_is_named() {
+    let op = Op::Custom { code: "MyOperator".into(), options: Bytes::new() };
+    let error = run(&Module::single(function(|graph, x| declare(graph, op, &[x]))), 1).unwrap_err();
+    assert_eq!(error.to_string(), "`outer` (MyOperator): the interpreter has no kernel for MyOperator of int32");
+}
+
+#[test]
+fn a_bias_that_is_an_input_is_read_on_every_run() {
+    let quantized = |dtype, sizes: &[usize]| Type {
+        quant: Some(Arc::new(Quant::PerTensor { scale: 1.0, zero_point: 0 })),
+        ..Type::new(dtype, Shape::fixed(sizes))
+    };
+    let (mut graph, matrix) = (Graph::new("main"), quantized(DType::I8, &[1, 1]));
+    let bias = graph.add_input("bias", quantized(DType::I32, &[1]));
+    let three =
+        graph.add_quantized_constant(Tensor::full(DType::I8, &[1, 1], 3.0).unwrap(), matrix.quant.clone().unwrap());
+    let node =
+        graph.add_node(Op::FullyConnected(Dense::default()), &[three, three, bias], vec![matrix], Origin::new("dense"));
+    graph.add_output("y", graph.node(node).outputs[0]);
+    let module = Module::single(graph);
+    let program = Program::new(&module, Kernels::Litert).unwrap();
+    let results = [1, 20]
+        .map(|bias| program.session().run(GraphId::MAIN, vec![Tensor::vector(vec![bias])]).unwrap()[0].uniform());
+    assert_eq!(results, [Some(10.0), Some(29.0)]);
 }
 
 /// A variable that starts at 10 and adds up the inputs.
