@@ -1,63 +1,79 @@
 //! The families of operators that differ only in their arithmetic.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Unary {
-    Abs,
-    Neg,
-    Sign,
-    Square,
-    Sqrt,
-    Rsqrt,
-    Exp,
-    Log,
-    Sin,
-    Cos,
-    Floor,
-    Ceil,
-    /// Ties go to the even neighbour.
-    Round,
-    Relu,
-    Relu6,
-    ReluN1To1,
-    Relu0To1,
-    Elu,
-    Logistic,
-    Tanh,
-    HardSwish,
-    Gelu,
-    /// GELU's approximation by tanh.
-    GeluTanh,
-    LogicalNot,
-    ZerosLike,
-    Real,
-    Imag,
-    ComplexAbs,
-    /// No builtin: it becomes part of a GELU or is expanded, and never reaches a file.
-    Erf,
-    /// As [`Unary::Erf`].
-    Erfc,
+/// Declares an enum with the list of its members, so that the file reader cannot miss a new one.
+macro_rules! family {
+    (pub enum $name:ident { $($(#[$doc:meta])* $member:ident,)* }) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub enum $name { $($(#[$doc])* $member,)* }
+
+        impl $name {
+            pub(crate) const ALL: &[Self] = &[$(Self::$member,)*];
+        }
+    };
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Binary {
-    Add,
-    Sub,
-    Mul,
-    /// Integers are truncated.
-    Div,
-    FloorDiv,
-    FloorMod,
-    Pow,
-    Maximum,
-    Minimum,
-    SquaredDifference,
-    Atan2,
-    /// input, slope for negative inputs.
-    Prelu,
-    LogicalAnd,
-    LogicalOr,
-    BitwiseXor,
-    RightShift,
+family! {
+    pub enum Unary {
+        Abs,
+        Neg,
+        Sign,
+        Square,
+        Sqrt,
+        Rsqrt,
+        Exp,
+        Log,
+        Sin,
+        Cos,
+        Floor,
+        Ceil,
+        /// Ties go to the even neighbour.
+        Round,
+        Relu,
+        Relu6,
+        ReluN1To1,
+        Relu0To1,
+        Elu,
+        Logistic,
+        Tanh,
+        HardSwish,
+        Gelu,
+        /// GELU's approximation by tanh.
+        GeluTanh,
+        LogicalNot,
+        ZerosLike,
+        Real,
+        Imag,
+        ComplexAbs,
+        /// No builtin: it becomes part of a GELU or is expanded, and never reaches a file.
+        Erf,
+        /// As [`Unary::Erf`].
+        Erfc,
+    }
+}
+
+family! {
+    pub enum Binary {
+        Add,
+        Sub,
+        Mul,
+        /// Integers are truncated.
+        Div,
+        FloorDiv,
+        FloorMod,
+        Pow,
+        Maximum,
+        Minimum,
+        SquaredDifference,
+        Atan2,
+        /// input, slope for negative inputs.
+        Prelu,
+        LogicalAnd,
+        LogicalOr,
+        /// Does not broadcast.
+        BitwiseAnd,
+        BitwiseXor,
+        RightShift,
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

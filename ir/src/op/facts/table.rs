@@ -335,6 +335,7 @@ fn binary(kind: Binary) -> Facts {
         Binary::Prelu => free(Builtin::PRELU, [1, 8]).kernels(F32 | QUANTIZED, F32 | Q8, QUANTIZED).ranks(8, 4),
         Binary::LogicalAnd => free(Builtin::LOGICAL_AND, [1, 11]).kernels(BOOL, BOOL, NONE),
         Binary::LogicalOr => free(Builtin::LOGICAL_OR, [1, 11]).kernels(BOOL, BOOL, NONE),
+        Binary::BitwiseAnd => free(Builtin::STABLEHLO_AND, [2, 17]).litert_only(BITS | I64 | U64 | BOOL),
         Binary::BitwiseXor => free(Builtin::BITWISE_XOR, [2, 13]).litert_only(BITS),
         Binary::RightShift => free(Builtin::RIGHT_SHIFT, [2, 13]).litert_only(BITS),
     }
