@@ -10,7 +10,7 @@ mod normalization;
 mod padding;
 mod reshapes;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod trained_weights;
 mod transposes;
 

@@ -191,6 +191,20 @@ pub fn select(f: &mut Fitter, node: &Node) -> Option<Vec<ValueId>> {
     f.emit(Op::Select, &inputs)
 }
 
+/// `otherwise + condition * (then - otherwise)`, which is exact also where it wraps.
+pub fn select_integers(f: &mut Fitter, node: &Node) -> Option<Vec<ValueId>> {
+    let (Op::SelectV2, &[condition, then, otherwise]) = (&node.op, &node.inputs[..]) else { return None };
+    if f.dtype(then) == DType::Bool {
+        let negated = f.op(Unary::LogicalNot, &[condition])?;
+        let parts = [f.op(Binary::LogicalAnd, &[condition, then])?, f.op(Binary::LogicalAnd, &[negated, otherwise])?];
+        return f.emit(Binary::LogicalOr, &parts);
+    }
+    (f.dtype(then) == DType::I32).then_some(())?;
+    let (chosen, difference) = (f.cast(condition, DType::I32)?, f.op(Op::SUB, &[then, otherwise])?);
+    let change = f.op(Op::MUL, &[chosen, difference])?;
+    f.emit(Op::ADD, &[otherwise, change])
+}
+
 pub fn one_hot(f: &mut Fitter, node: &Node) -> Option<Vec<ValueId>> {
     let (&Op::OneHot { axis }, &[indices, _, on, off]) = (&node.op, &node.inputs[..]) else { return None };
     let mut dims = f.dims(node.outputs[0])?;

@@ -1,9 +1,9 @@
 //! Operators that move data, in terms of reshapes, slices, transposes and concatenations.
 
 use tflc_ir::contract::{MICRO_CONCAT_OPERANDS, has_operator};
-use tflc_ir::op::{SliceAxis, SliceMasks};
+use tflc_ir::op::{Compare, SliceAxis, SliceMasks};
 use tflc_ir::shape::resolve_axis;
-use tflc_ir::{Dim, Node, Op, ValueId};
+use tflc_ir::{DType, Dim, Node, Op, ValueId};
 
 use super::fitter::Fitter;
 
@@ -99,6 +99,28 @@ pub fn slice(f: &mut Fitter, node: &Node) -> Option<Vec<ValueId>> {
     };
     let taken = take(f, node.inputs[0], &ranges)?;
     f.as_result(taken, node)
+}
+
+/// A slice such as `x[:, t]`, whose only computed parts are single indices.
+pub fn index_by_gather(f: &mut Fitter, node: &Node) -> Option<Vec<ValueId>> {
+    let (&Op::StridedSlice(masks), &[mut x, begin, _, steps]) = (&node.op, &node.inputs[..]) else { return None };
+    let (sizes, steps) = (f.sizes(x)?, f.read(steps)?);
+    let axes = masks.axes(steps.len(), sizes.len()).ok()?.into_iter().filter(|&axis| axis != SliceAxis::New);
+    for (axis, part) in axes.enumerate() {
+        match part {
+            SliceAxis::Index(i) => {
+                let index = piece(f, begin, 0, i, 1)?;
+                let is_negative = f.with(Compare::Less, index, 0.0)?;
+                let turns = f.cast(is_negative, DType::I32)?;
+                let offset = f.with(Op::MUL, turns, sizes[axis] as f64)?;
+                let index = f.op(Op::ADD, &[index, offset])?;
+                x = f.op(Op::Gather { axis: axis as i32, batch_dims: 0 }, &[x, index])?;
+            }
+            SliceAxis::Range(i) => (masks.open_ends(i) == [true; 2] && steps[i] == 1).then_some(())?,
+            _ => {}
+        }
+    }
+    f.as_result(x, node)
 }
 
 pub fn split(f: &mut Fitter, node: &Node) -> Option<Vec<ValueId>> {

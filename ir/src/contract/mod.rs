@@ -5,6 +5,8 @@ mod kernels;
 mod rules;
 mod site;
 mod target;
+#[cfg(test)]
+mod tests;
 mod violation;
 
 pub use arena::{Arena, arena_bytes};

@@ -1,9 +1,12 @@
 //! Reading and writing `.tflite` files.
 
+mod archive;
 mod blob;
 mod c_array;
 mod codes;
 mod read;
+#[cfg(test)]
+mod tests;
 mod versions;
 mod write;
 mod write_options;

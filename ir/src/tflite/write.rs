@@ -9,6 +9,7 @@ use std::io::{self, Write};
 use flatbuffers::{FlatBufferBuilder, WIPOffset};
 use tflc_schema::tflite::{self as fb, BuiltinOperator as Builtin};
 
+use super::archive::{self, ASSOCIATED_FILES};
 use super::blob::Blob;
 use super::codes::tensor_type;
 use super::write_options::write_options;
@@ -59,7 +60,13 @@ pub(super) fn write_within(module: &Module, out: impl Write, reach: usize) -> Re
     let buffers = Some(fbb.create_vector(&tables));
     let model = fb::Model::create(&mut fbb, &fb::ModelArgs { buffers, ..args });
     fb::finish_model_buffer(&mut fbb, model);
-    Ok(stream(fbb.mut_finished_buffer(), &blobs, &links, io::BufWriter::new(out))?)
+    let mut out = io::BufWriter::new(out);
+    let size = stream(fbb.mut_finished_buffer(), &blobs, &links, &mut out)?;
+    let files = module.metadata.iter().find(|(name, _)| name == ASSOCIATED_FILES);
+    let archive = files.and_then(|(_, files)| archive::moved(files, size)).unwrap_or_default();
+    out.write_all(&archive)?;
+    out.flush()?;
+    Ok(size + archive.len() as u64)
 }
 
 /// The field that has to point at a blob, by its distance from the flatbuffer's end.
@@ -121,7 +128,6 @@ fn stream((buffer, head): (&mut [u8], usize), blobs: &[Blob], links: &[Link], mu
     }
     // XNNPACK may read a few bytes past the end of a tensor.
     out.write_all(&[0; ALIGNMENT])?;
-    out.flush()?;
     Ok((end + ALIGNMENT) as u64)
 }
 
@@ -183,7 +189,8 @@ impl<'a> Writer<'a> {
 
     fn metadata(&mut self, module: &'a Module) -> Vec<WIPOffset<fb::Metadata<'static>>> {
         let release = format!("{:\0<16}", format!("{}.0", minimum_runtime(module)));
-        let carried = module.metadata.iter().map(|(name, bytes)| (name.as_str(), Blob::new(&bytes[..])));
+        let inside = module.metadata.iter().filter(|(name, _)| name != ASSOCIATED_FILES);
+        let carried = inside.map(|(name, bytes)| (name.as_str(), Blob::new(&bytes[..])));
         let entries = [(MIN_RUNTIME_VERSION, Blob::new(release.into_bytes()))].into_iter().chain(carried);
         let table = |(name, blob)| {
             let args = fb::MetadataArgs { name: Some(self.fbb.create_string(name)), buffer: self.buffer(blob) };

@@ -14,68 +14,68 @@ use crate::builder::Builder;
 /// The size that an open axis gets when the graph runs.
 const OPEN_SIZE: usize = 3;
 
-struct Net {
-    b: Builder,
+pub struct Net {
+    pub b: Builder,
     rng: fastrand::Rng,
 }
 
 impl Net {
-    fn new(seed: u64) -> Self {
+    pub fn new(seed: u64) -> Self {
         Self { b: Builder::new(Graph::new("main")), rng: fastrand::Rng::with_seed(seed) }
     }
 
-    fn noise(&mut self, sizes: &[usize], amplitude: f32) -> Tensor {
+    pub fn noise(&mut self, sizes: &[usize], amplitude: f32) -> Tensor {
         let values = (0..sizes.iter().product()).map(|_| (self.rng.f32() * 2.0 - 1.0) * amplitude).collect();
         Tensor::from_vec(sizes, values).unwrap()
     }
 
     /// A size of 0 stands for an open one.
-    fn input(&mut self, sizes: &[usize]) -> ValueId {
+    pub fn input(&mut self, sizes: &[usize]) -> ValueId {
         let shape: Shape = sizes.iter().map(|&size| if size == 0 { Dim::OPEN } else { size.into() }).collect();
         let name = format!("x{}", self.b.graph.inputs().len());
         self.b.graph.add_input(name, Type::new(DType::F32, shape))
     }
 
-    fn weights(&mut self, sizes: &[usize]) -> ValueId {
+    pub fn weights(&mut self, sizes: &[usize]) -> ValueId {
         let tensor = self.noise(sizes, 1.0);
         self.b.constant(tensor)
     }
 
-    fn op(&mut self, op: impl Into<Op>, inputs: &[ValueId]) -> ValueId {
+    pub fn op(&mut self, op: impl Into<Op>, inputs: &[ValueId]) -> ValueId {
         self.b.op(op, inputs).unwrap()
     }
 
     /// `op(x, number)`.
-    fn by(&mut self, op: impl Into<Op>, x: ValueId, number: f64) -> ValueId {
+    pub fn by(&mut self, op: impl Into<Op>, x: ValueId, number: f64) -> ValueId {
         self.b.with_scalar(op, x, number).unwrap()
     }
 
     /// `op(x, random constant)`.
-    fn with(&mut self, op: impl Into<Op>, x: ValueId, sizes: &[usize]) -> ValueId {
+    pub fn with(&mut self, op: impl Into<Op>, x: ValueId, sizes: &[usize]) -> ValueId {
         let constant = self.weights(sizes);
         self.op(op, &[x, constant])
     }
 
-    fn pairs(&mut self, values: &[i32]) -> ValueId {
+    pub fn pairs(&mut self, values: &[i32]) -> ValueId {
         self.b.constant(Tensor::from_vec(&[values.len() / 2, 2], values.to_vec()).unwrap())
     }
 
-    fn conv(&mut self, x: ValueId, kernel: [usize; 2], out: usize, padding: Padding, stride: usize) -> ValueId {
+    pub fn conv(&mut self, x: ValueId, kernel: [usize; 2], out: usize, padding: Padding, stride: usize) -> ValueId {
         let depth = self.b.shape(x).size(-1).unwrap();
         let (weights, bias) = (self.weights(&[out, kernel[0], kernel[1], depth]), self.weights(&[out]));
         self.op(Op::Conv2d(Conv::new(padding, [stride; 2])), &[x, weights, bias])
     }
 
-    fn dense(&mut self, x: ValueId, out: usize) -> ValueId {
+    pub fn dense(&mut self, x: ValueId, out: usize) -> ValueId {
         let weights = self.weights(&[out, self.b.shape(x).size(-1).unwrap()]);
         self.op(Op::FullyConnected(Dense::default()), &[x, weights])
     }
 
-    fn reshape(&mut self, x: ValueId, sizes: &[i32]) -> ValueId {
+    pub fn reshape(&mut self, x: ValueId, sizes: &[i32]) -> ValueId {
         self.b.reshape(x, sizes).unwrap()
     }
 
-    fn transpose(&mut self, x: ValueId, order: &[usize]) -> ValueId {
+    pub fn transpose(&mut self, x: ValueId, order: &[usize]) -> ValueId {
         self.b.transpose(x, order).unwrap()
     }
 
@@ -97,7 +97,7 @@ impl Net {
     }
 }
 
-fn assert_same_results(before: &Module, after: &Module, inputs: &[Tensor]) {
+pub fn assert_same_results(before: &Module, after: &Module, inputs: &[Tensor]) {
     let run =
         |module| Program::new(module, Kernels::Litert).unwrap().session().run(GraphId::MAIN, inputs.to_vec()).unwrap();
     for (expected, actual) in run(before).iter().zip(run(after)) {
@@ -109,7 +109,7 @@ fn assert_same_results(before: &Module, after: &Module, inputs: &[Tensor]) {
     }
 }
 
-fn operators(module: &Module) -> String {
+pub fn operators(module: &Module) -> String {
     let graph = module.graph(GraphId::MAIN);
     graph.schedule().iter().map(|&id| graph.node(id).op.to_string()).collect::<Vec<_>>().join(" ")
 }

@@ -187,6 +187,7 @@ pub fn options(site: Site, Platform { target, .. }: Platform) -> Option<Violatio
         Op::StridedSlice(masks) if small && (masks.ellipsis | masks.new_axis != 0 || masks.offset) => {
             "an ellipsis, new axes or relative ends"
         }
+        Op::Lrn(_) if site.data().shape.rank().is_some_and(|rank| rank != 4) => "a rank other than 4",
         Op::Concat { .. } if target == Target::Micro && site.node.inputs.len() > MICRO_CONCAT_OPERANDS => {
             "more than 10 operands"
         }

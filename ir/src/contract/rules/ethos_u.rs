@@ -9,7 +9,11 @@ use crate::shape::resolve_axis;
 const MAX_STRIDE: usize = 3;
 
 pub fn limits(site: Site, Platform { target, .. }: Platform) -> Option<Violation> {
-    let limit = (target == Target::EthosU).then(|| exceeded(site))??;
+    (target == Target::EthosU).then_some(())?;
+    if matches!(site.op(), Op::If { .. } | Op::While { .. } | Op::ReadVariable | Op::AssignVariable) {
+        return Some(Violation::at(site, Rule::Kernel, "runs on the CPU").warning());
+    }
+    let limit = exceeded(site)?;
     Some(Violation::at(site, Rule::Kernel, format!("Ethos-U takes only {limit}")).help(wider_target(target)))
 }
 

@@ -4,13 +4,14 @@ use crate::contract::{Platform, Rule, Site, Target, Violation};
 use crate::op::{Activation, Binary};
 use crate::{DType, Op, Quant};
 
-pub fn miscomputes(site: Site, Platform { target, .. }: Platform) -> Option<Violation> {
+pub fn miscomputes(site: Site, platform: Platform) -> Option<Violation> {
     let (data, second) = (site.data(), site.input(1));
     let is_blockwise = matches!(second.quant.as_deref(), Some(Quant::Blockwise { .. }));
     let large_batches =
         || data.shape.dims().unwrap_or_default().iter().rev().skip(2).filter(|dim| !dim.is_one()).count();
     let cause = match site.op() {
-        _ if target == Target::EthosU => return None,
+        _ if platform.target == Target::EthosU => return None,
+        Op::SpaceToBatch if data.quant.is_some() => return pads_with_garbage(site, platform),
         Op::Binary(Binary::Div, _) if data.quant.is_some() => {
             let cause =
                 "the integer kernel gives wrong values wherever a quotient is below about one step of the result";
@@ -31,4 +32,11 @@ pub fn miscomputes(site: Site, Platform { target, .. }: Platform) -> Option<Viol
         _ => return None,
     };
     Some(Violation::at(site, Rule::Kernel, cause))
+}
+
+/// Holds for float too, which `misfits` needs, since the data may be quantized yet.
+pub fn pads_with_garbage(site: Site, Platform { target, .. }: Platform) -> Option<Violation> {
+    let pads = || site.ints(2).is_none_or(|amounts| amounts.iter().any(|&amount| amount != 0));
+    (target == Target::Micro && *site.op() == Op::SpaceToBatch && pads())
+        .then(|| Violation::at(site, Rule::Kernel, "TFLite Micro pads integers with an undefined value"))
 }

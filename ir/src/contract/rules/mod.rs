@@ -59,7 +59,10 @@ fn apply(site: Site, platform: Platform, first: &[NodeRule], then: &[&[NodeRule]
 pub fn misfits(site: Site, platform: Platform) -> Vec<Violation> {
     let awaits_integers = platform.target == Target::EthosU && site.data().dtype == DType::F32;
     let first = if awaits_integers { &KERNEL_RULES[..1] } else { &KERNEL_RULES };
-    apply(site, platform, first, &[&FORM_RULES]).into_iter().filter(Violation::is_error).collect()
+    apply(site, platform, first, &[&FORM_RULES, &[faults::pads_with_garbage]])
+        .into_iter()
+        .filter(Violation::is_error)
+        .collect()
 }
 
 /// Everything that keeps the module from running on the platform, once it is written.

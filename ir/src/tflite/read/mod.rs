@@ -14,7 +14,7 @@ use bytes::Bytes;
 pub(crate) use file::File;
 use tflc_schema::tflite as fb;
 
-use super::MIN_RUNTIME_VERSION;
+use super::{MIN_RUNTIME_VERSION, archive};
 use crate::contract::{Rule, Violation};
 use crate::{GraphId, Module, Signature, ensure};
 
@@ -81,5 +81,6 @@ pub(crate) fn read_leniently(file: &File) -> Result<(Module, Vec<Violation>), Re
             module.metadata.push((name.into(), file.buffer(entry.buffer())?));
         }
     }
+    module.metadata.extend(archive::find(file.bytes).map(|files| (archive::ASSOCIATED_FILES.into(), files)));
     Ok((module, faults))
 }

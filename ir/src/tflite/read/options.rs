@@ -10,17 +10,11 @@ use crate::{DType, GraphId, Op};
 pub fn plain(builtin: Builtin) -> Option<Op> {
     use Op::*;
 
-    use crate::op::{Binary::*, Compare::*, Unary::*};
-    #[rustfmt::skip]
-    let unary = [
-        Abs, Neg, Sign, Square, Sqrt, Rsqrt, Exp, Log, Sin, Cos, Floor, Ceil, Round, Relu, Relu6, ReluN1To1, Relu0To1,
-        Elu, Logistic, Tanh, HardSwish, LogicalNot, ZerosLike, Real, Imag, ComplexAbs,
-    ];
-    #[rustfmt::skip]
-    let binary = [
-        FloorDiv, FloorMod, Pow, Maximum, Minimum, SquaredDifference, Atan2, Prelu, LogicalAnd, LogicalOr, BitwiseXor,
-        RightShift,
-    ];
+    use crate::op::{self, Activation, Compare::*};
+    let unary =
+        op::Unary::ALL.iter().map(|&kind| Op::from(kind)).filter(|op| op.facts().builtin != Some(Builtin::GELU));
+    let binary = op::Binary::ALL.iter().map(|&kind| Op::from(kind));
+    let binary = binary.filter(|op| op.with_activation(Activation::None).is_none());
     #[rustfmt::skip]
     let others = [
         AddN, Select, SelectV2, LogSoftmax, TopK, SegmentSum, Where, Rank, Reshape, ExpandDims, Range, Fill, BroadcastTo,
@@ -30,7 +24,7 @@ pub fn plain(builtin: Builtin) -> Option<Op> {
         HashTableSize,
     ];
     let comparisons = [Equal, NotEqual, Less, LessEqual, Greater, GreaterEqual].map(Op::from);
-    let families = unary.map(Op::from).into_iter().chain(binary.map(Op::from)).chain(comparisons);
+    let families = unary.chain(binary).chain(comparisons);
     among(builtin, families.chain(others).chain(REDUCTIONS.map(UnsortedSegment)))
 }
 
