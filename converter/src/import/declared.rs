@@ -48,14 +48,23 @@ pub(super) fn dtype(node: &NodeDef, output: usize) -> Option<Result<DType, Strin
     output_type(node, output).map(proto::dtype)
 }
 
-pub(super) fn shape(graph: &GraphDef, edge: Edge) -> Shape {
-    // Before this version, an unknown shape was written as a scalar's. Freezing drops the version, though.
+/// Whether the graph is from before TensorFlow 1.1, which wrote every partly open shape as that of a scalar.
+pub(super) fn predates_scalars(graph: &GraphDef) -> bool {
     const HAS_SCALARS: i32 = 22;
-    let (node, version) = (&graph.node[edge.node], graph.versions.as_ref().map_or(0, |versions| versions.producer));
-    let own = if node.op.starts_with("Placeholder") { "shape" } else { "output_shapes" };
-    let mut shapes = [own, "_output_shapes"].map(|name| proto::output_shape(node, name, edge.output));
-    if node.op == "Placeholder" && shapes[0] == Shape::SCALAR && (1..HAS_SCALARS).contains(&version) {
-        shapes[0] = Shape::UNRANKED;
+    let is_open = |node: &NodeDef| node.op == "Placeholder" && !proto::output_shape(node, "shape", 0).is_static();
+    match graph.versions.as_ref().map_or(0, |versions| versions.producer) {
+        // Freezing drops the version.
+        0 => !graph.node.iter().any(is_open),
+        version => version < HAS_SCALARS,
     }
-    shapes[0].unify(&shapes[1]).unwrap_or(shapes[0].clone())
+}
+
+pub(super) fn shape(node: &NodeDef, output: usize, predates_scalars: bool) -> Shape {
+    let own = if node.op.starts_with("Placeholder") { "shape" } else { "output_shapes" };
+    let [mut own, inferred] = [own, "_output_shapes"].map(|name| proto::output_shape(node, name, output));
+    // Flags are scalars in graphs of any age.
+    if predates_scalars && node.op == "Placeholder" && own == Shape::SCALAR && dtype(node, 0) != Some(Ok(DType::Bool)) {
+        own = Shape::UNRANKED;
+    }
+    own.unify(&inferred).unwrap_or(own)
 }

@@ -51,7 +51,7 @@ fn translate(model: &TensorFlowModel, options: &ImportOptions) -> Result<Transla
     let meta = entry::meta_graph(&model.meta_graphs, &options.tags)?;
     let graph = meta.graph_def.as_ref().filter(|graph| !graph.node.is_empty());
     let graph = graph.ok_or_else(|| ImportError::invalid("the graph has no nodes"))?;
-    let body = Rc::new(Body::new(&graph.node, &[])?);
+    let body = Rc::new(Body::new(&graph.node, &[], Rc::default())?);
     let entries = entry::entries(meta, &body, options)?;
     let mut translation = walk::translate(model, (meta, graph), &body, &entries, options)?;
     let Translation { module, notes, blockers } = &mut translation;

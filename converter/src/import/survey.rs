@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde::Serialize;
 use tflc_ir::{Graph, Port};
-use tflc_schema::tensorflow::GraphDef;
+use tflc_schema::tensorflow::MetaGraphDef;
 
 use super::graph::Library;
 use super::walk::Translation;
@@ -49,9 +49,8 @@ pub fn survey(model: &TensorFlowModel, options: &ImportOptions) -> Result<Survey
             outputs: tensors(graph.outputs()),
         }
     };
-    let graph = &entry::meta_graph(&model.meta_graphs, &options.tags)?.graph_def;
-    let (signatures, operators) =
-        (module.signatures.iter().map(describe).collect(), graph.iter().flat_map(census).collect());
+    let meta = entry::meta_graph(&model.meta_graphs, &options.tags)?;
+    let (signatures, operators) = (module.signatures.iter().map(describe).collect(), census(meta));
     Ok(Survey { format: model.container.name(), signatures, operators, blockers, notes })
 }
 
@@ -64,9 +63,9 @@ fn tensor(graph: &Graph, port: &Port) -> SurveyedTensor {
     }
 }
 
-fn census(graph: &GraphDef) -> BTreeMap<String, usize> {
-    let (library, mut counts, mut seen) = (Library::new(graph), BTreeMap::<&str, usize>::new(), HashSet::new());
-    let mut bodies = vec![&graph.node[..]];
+fn census(meta: &MetaGraphDef) -> BTreeMap<String, usize> {
+    let (library, mut counts, mut seen) = (Library::new(meta), BTreeMap::<&str, usize>::new(), HashSet::new());
+    let mut bodies: Vec<_> = meta.graph_def.iter().map(|graph| &graph.node[..]).collect();
     while let Some(nodes) = bodies.pop() {
         for node in nodes {
             *counts.entry(&node.op).or_default() += 1;

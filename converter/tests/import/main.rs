@@ -1,5 +1,7 @@
 //! Whole models through the importer: recorded programs, bad input, and damaged files.
 
+mod bad_input;
+mod mutations;
 mod recorded;
 
 use std::path::{Path, PathBuf};

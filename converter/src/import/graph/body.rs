@@ -1,8 +1,10 @@
 //! The nodes of a graph or function, with their inputs resolved from names to indices.
 
+use std::cell::OnceCell;
 use std::collections::HashMap;
+use std::rc::Rc;
 
-use tflc_schema::tensorflow::NodeDef;
+use tflc_schema::tensorflow::{NodeDef, OpDef};
 
 use super::outputs;
 use crate::import::ImportError;
@@ -44,6 +46,9 @@ impl Input {
     }
 }
 
+/// The functions and operators that a model itself defines.
+pub(super) type Definitions<'m> = Rc<HashMap<&'m str, &'m OpDef>>;
+
 pub(crate) struct Body<'m> {
     pub nodes: &'m [NodeDef],
     by_name: HashMap<&'m str, usize>,
@@ -53,11 +58,13 @@ pub(crate) struct Body<'m> {
     starts: Vec<usize>,
     /// Every node after its inputs, the back edges of loops aside.
     pub order: Vec<usize>,
+    definitions: Definitions<'m>,
+    outputs_read: OnceCell<Vec<Option<usize>>>,
 }
 
 impl<'m> Body<'m> {
     /// Refuses duplicate names, missing nodes and cycles.
-    pub fn new(nodes: &'m [NodeDef], arguments: &[&'m str]) -> Result<Self, ImportError> {
+    pub fn new(nodes: &'m [NodeDef], arguments: &[&'m str], definitions: Definitions<'m>) -> Result<Self, ImportError> {
         let mut body = Self {
             nodes,
             by_name: HashMap::with_capacity(nodes.len()),
@@ -65,6 +72,8 @@ impl<'m> Body<'m> {
             inputs: Vec::new(),
             starts: vec![0],
             order: Vec::new(),
+            definitions,
+            outputs_read: OnceCell::new(),
         };
         for (index, node) in nodes.iter().enumerate() {
             if body.by_name.insert(&node.name, index).is_some() {
@@ -116,10 +125,30 @@ impl<'m> Body<'m> {
         let (node, rest) = name.split_once(':')?;
         let node = self.find(node)?;
         let output = match rest.split_once(':') {
-            Some((output, index)) => outputs::position(&self.nodes[node], output, index.parse().ok()?),
+            Some((output, index)) => self.position(node, output).saturating_add(index.parse().ok()?),
             None => rest.parse().ok()?,
         };
         Some(Edge { node, output })
+    }
+
+    /// Where the tensors of one of a node's named outputs start.
+    fn position(&self, node: usize, output: &str) -> usize {
+        let defined = || self.definitions.get(self.op(node))?.output_arg.iter().position(|own| own.name == output);
+        outputs::position(&self.nodes[node], output).or_else(defined).unwrap_or(0)
+    }
+
+    /// How many outputs of `node` other nodes rely on. `None` if they name two whose order nothing tells.
+    pub fn outputs_read(&self, node: usize) -> Option<usize> {
+        self.outputs_read.get_or_init(|| {
+            let (mut counts, mut names) = (vec![Some(0); self.nodes.len()], HashMap::new());
+            for (name, input) in self.nodes.iter().flat_map(|node| &node.input).zip(&self.inputs) {
+                let Some((edge, count)) = input.edge().zip(counts.get_mut(input.node())) else { continue };
+                let output = name.split(':').nth(1).filter(|_| name.matches(':').count() == 2);
+                let is_clear = *names.entry(edge).or_insert(output) == output;
+                *count = count.filter(|_| is_clear).map(|count| count.max(edge.output.saturating_add(1)));
+            }
+            counts
+        })[node]
     }
 
     /// The name by which a user would ask for `edge` of a top-level graph.

@@ -5,8 +5,9 @@ use std::rc::Rc;
 
 use tflc_ir::limits::MAX_INLINED_NODES;
 use tflc_schema::tensorflow::attr_value::Value;
-use tflc_schema::tensorflow::{FunctionDef, GraphDef, NodeDef};
+use tflc_schema::tensorflow::{FunctionDef, MetaGraphDef, NodeDef};
 
+use super::body::Definitions;
 use super::{Body, Edge, Input, Regions};
 use crate::import::error::listed;
 use crate::import::{ImportError, proto};
@@ -22,11 +23,11 @@ pub(crate) struct Function<'m> {
 }
 
 impl<'m> Function<'m> {
-    fn new(def: &'m FunctionDef) -> Result<Self, ImportError> {
+    fn new(def: &'m FunctionDef, signatures: Definitions<'m>) -> Result<Self, ImportError> {
         let signature = def.signature.iter();
         let arguments = signature.clone().flat_map(|s| &s.input_arg);
         let arguments: Vec<_> = arguments.map(|argument| argument.name.as_str()).collect();
-        let body = Body::new(&def.node_def, &arguments)?;
+        let body = Body::new(&def.node_def, &arguments, signatures)?;
         let returned: HashMap<_, _> = def.ret.iter().map(|e| (&e.key, &e.value)).collect();
         let results = signature.flat_map(|s| &s.output_arg).map(|result| {
             let edge = returned.get(&result.name).and_then(|name| body.edge(name));
@@ -59,16 +60,20 @@ impl<'m> Function<'m> {
 
 pub(crate) struct Library<'m> {
     definitions: HashMap<&'m str, &'m FunctionDef>,
+    signatures: Definitions<'m>,
     parsed: HashMap<&'m str, Rc<Function<'m>>>,
     /// The nodes of a function with all its calls inlined; `None` while that is being counted.
     sizes: HashMap<&'m str, Option<usize>>,
 }
 
 impl<'m> Library<'m> {
-    pub fn new(graph: &'m GraphDef) -> Self {
-        let functions = graph.library.iter().flat_map(|library| &library.function);
-        let named = functions.filter_map(|f| Some((f.signature.as_ref()?.name.as_str(), f)));
-        Self { definitions: named.collect(), parsed: HashMap::new(), sizes: HashMap::new() }
+    pub fn new(meta: &'m MetaGraphDef) -> Self {
+        let functions = meta.graph_def.iter().flat_map(|graph| &graph.library).flat_map(|library| &library.function);
+        let named = functions.clone().filter_map(|f| Some((f.signature.as_ref()?.name.as_str(), f)));
+        let operators = meta.meta_info_def.iter().flat_map(|info| &info.stripped_op_list).flat_map(|list| &list.op);
+        let signatures = functions.flat_map(|f| &f.signature).chain(operators).map(|def| (def.name.as_str(), def));
+        let (parsed, sizes) = Default::default();
+        Self { definitions: named.collect(), signatures: Rc::new(signatures.collect()), parsed, sizes }
     }
 
     pub fn contains(&self, name: &str) -> bool {
@@ -85,7 +90,8 @@ impl<'m> Library<'m> {
             return Err(ImportError::invalid(cause));
         };
         self.measure(name)?;
-        let function = Function::new(definition).map_err(|error| error.within(format!("in the function `{name}`")))?;
+        let function = Function::new(definition, self.signatures.clone())
+            .map_err(|error| error.within(format!("in the function `{name}`")))?;
         Ok(self.parsed.entry(name).or_insert(function.into()).clone())
     }
 

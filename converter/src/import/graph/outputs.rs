@@ -57,16 +57,16 @@ fn groups(node: &NodeDef) -> impl Iterator<Item = Group<'_>> {
     })
 }
 
-/// Which of a node's tensors a function's `node:output:index` is.
-pub(super) fn position(node: &NodeDef, output: &str, index: usize) -> usize {
-    let mut position = index;
+/// Where the tensors of the output with this name start among the node's.
+pub(super) fn position(node: &NodeDef, output: &str) -> Option<usize> {
+    let mut position: usize = 0;
     for group in groups(node) {
         if group.name == output {
-            return position;
+            return Some(position);
         }
         position = position.saturating_add(group.count);
     }
-    index
+    None
 }
 
 pub(crate) fn output_count(node: &NodeDef) -> usize {

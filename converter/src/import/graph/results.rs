@@ -6,10 +6,12 @@ use super::{Body, Edge, Input};
 pub(crate) fn likely_outputs(body: &Body, is_input: impl Fn(usize) -> bool) -> Vec<Edge> {
     let count = body.nodes.len();
     let (mut fed, mut chore) = (vec![false; count], vec![false; count]);
+    let mut trains = vec![false; count];
     for &node in &body.order {
+        trains[node] = body.op(node).contains("Apply") || body.inputs(node).iter().any(|input| trains[input.node()]);
         let is_source = is_input(node) || body.op(node) == "PlaceholderWithDefault";
         fed[node] = is_source || body.inputs(node).iter().any(|input| fed[input.node()]);
-        chore[node] = is_chore(body, node) || body.operands(node).any(|edge| chore[edge.node]);
+        chore[node] = trains[node] || is_chore(body, node) || body.operands(node).any(|edge| chore[edge.node]);
     }
     // Whether a node has any user, and whether it has one that is no chore.
     let (mut used, mut passed_on) = (vec![false; count], vec![false; count]);
@@ -34,8 +36,7 @@ pub(crate) fn likely_outputs(body: &Body, is_input: impl Fn(usize) -> bool) -> V
 
 /// Whether `node` is there for training, saving, initializing, checking or logging.
 fn is_chore(body: &Body, node: usize) -> bool {
-    const PREFIXES: [&str; 16] = [
-        "Apply",
+    const PREFIXES: [&str; 13] = [
         "Assert",
         "Assign",
         "InitializeTable",
@@ -45,10 +46,8 @@ fn is_chore(body: &Body, node: usize) -> bool {
         "MergeV2Checkpoints",
         "NoOp",
         "QueueEnqueue",
-        "ResourceApply",
         "Restore",
         "Save",
-        "SparseApply",
         "TPUReplicateMetadata",
         "VarIsInitializedOp",
     ];

@@ -14,6 +14,8 @@ pub(super) struct Blockers {
     sets: Vec<(Option<Blocker>, Vec<Poison>)>,
     /// The poisons that have reached an output or an effect.
     pub raised: Vec<Poison>,
+    /// A way around all of them.
+    pub alternative: Option<String>,
 }
 
 impl Blockers {
@@ -44,6 +46,10 @@ impl Blockers {
         let blockers =
             self.sets.iter().zip(raised).filter_map(|((blocker, _), raised)| blocker.as_ref().filter(|_| raised));
         let mut seen = HashSet::new();
-        blockers.filter(|blocker| seen.insert(*blocker)).cloned().collect()
+        let mut report: Vec<_> = blockers.filter(|blocker| seen.insert(*blocker)).cloned().collect();
+        if let (Some(first), Some(alternative)) = (report.first_mut(), &self.alternative) {
+            first.help = Some(first.help.iter().map(|help| format!("{help}; or ")).collect::<String>() + alternative);
+        }
+        report
     }
 }

@@ -130,7 +130,8 @@ impl<'m> Walker<'m> {
             "PartitionedCall" | "StatefulPartitionedCall" | "BatchFunction" => site.functions("f")?[0],
             op if self.library.contains(op) => op,
             _ => {
-                frame.slots.insert(index, Slot::Done(self.operator(site)?));
+                let results = self.operator(site).or_else(|stop| self.fall_back(frame, index, site, stop))?;
+                frame.slots.insert(index, Slot::Done(results));
                 return Ok(Step::Done);
             }
         };
@@ -141,7 +142,7 @@ impl<'m> Walker<'m> {
             let help = hints::for_unsupported(&site);
             let refusal = || Stop::unsupported(format!("stands for the custom operator {DETECTION}"), help);
             let kind = Foreign::of(node, self.options).ok_or_else(refusal)?;
-            frame.slots.insert(index, Slot::Done(self.foreign(&site, kind)?));
+            frame.slots.insert(index, Slot::Done(self.foreign(&site, kind, 0)?));
             return Ok(Step::Done);
         }
         Ok(Step::Call(Box::new(Frame::call(&function, &site.name, site.operands.clone()))))

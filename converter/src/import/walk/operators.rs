@@ -4,11 +4,10 @@ use tflc_ir::{Shape, ValueId};
 use tflc_schema::tensorflow::attr_value::Value as Attribute;
 
 use super::site::missing;
-use super::{Foreign, Result, Site, Stop, Value, Walker};
+use super::{Result, Site, Stop, Value, Walker};
 use crate::import::graph::{Body, Input};
 use crate::import::proto;
 use crate::lower;
-use crate::refusal::{Need, Refusal};
 
 /// Whether translating `node` needs its input at `position`.
 pub(super) fn reads(body: &Body, node: usize, position: usize, input: Input) -> bool {
@@ -48,7 +47,7 @@ impl<'m> Walker<'m> {
             _ if op.starts_with("TensorList") || op == "EmptyTensorList" => self.list_operator(site),
             _ if op.starts_with("TensorArray") => self.array_operator(site),
             _ => match self.state_operator(site) {
-                Err(Stop::Unsupported) => self.stateless(site).or_else(|stop| self.fall_back(site, stop)),
+                Err(Stop::Unsupported) => self.stateless(site),
                 handled => handled,
             },
         }
@@ -109,17 +108,6 @@ impl<'m> Walker<'m> {
             }
         }
         Ok(results.into_iter().map(Value::Tensor).collect())
-    }
-
-    /// Leaves to the runtime what has no builtin form. A lack of shapes is better mended than passed on.
-    fn fall_back(&mut self, site: &Site, stop: Stop) -> Result<Vec<Value>> {
-        match (&stop, Foreign::of(site.node, self.options)) {
-            (Stop::Unsupported | Stop::Refused(Refusal::Unsupported { .. }), Some(kind))
-            | (Stop::Refused(Refusal::Needs { need: Need::Value, .. }), Some(kind @ Foreign::Flex)) => {
-                self.foreign(site, kind)
-            }
-            _ => Err(stop),
-        }
     }
 
     /// Translates the stateless operator `op`, with the attributes of the node at `site`.

@@ -9,6 +9,7 @@ use tflc_schema::tensorflow::{GraphDef, MetaGraphDef, NodeDef};
 use super::state::{Purpose, State, Stored};
 use super::{Fatal, Frame, Scope, Stop, Value, Walker, hints};
 use crate::import::entry::{Entry, Feed, Pin};
+use crate::import::error::listed;
 use crate::import::graph::{Body, Edge, Input, Library, Regions, output_type};
 use crate::import::{Blocker, ImportError, ImportOptions, TensorFlowModel, declared, literal, setup};
 
@@ -23,6 +24,7 @@ pub(in crate::import) struct Translation {
 struct Source<'a, 'm> {
     body: &'a Rc<Body<'m>>,
     graph: &'m GraphDef,
+    predates_scalars: bool,
 }
 
 pub(in crate::import) fn translate<'m>(
@@ -33,9 +35,9 @@ pub(in crate::import) fn translate<'m>(
     options: &'m ImportOptions,
 ) -> Fatal<Translation> {
     let (outer, graphs, blockers, notes, steps, nesting, traces) = Default::default();
-    let (library, scope, state) = (Library::new(graph), Scope::new(""), State::new(Stored::new(model, options)?));
+    let (library, scope, state) = (Library::new(meta), Scope::new(""), State::new(Stored::new(model, options)?));
     let mut walker = Walker { options, library, scope, outer, graphs, state, blockers, notes, steps, nesting, traces };
-    let source = Source { body, graph };
+    let source = Source { body, graph, predates_scalars: declared::predates_scalars(graph) };
     if graph.node.iter().any(|node| super::state::is_resource(&node.op)) {
         walker.set_up(meta, &source)?;
     }
@@ -76,10 +78,15 @@ impl<'m> Walker<'m> {
         // The signatures' graphs come first, and then the initializer's.
         let initializer = self.state.needs_initializer().then_some(GraphId(entries.len() as u32));
         self.graphs = vec![Graph::new(""); entries.len() + usize::from(initializer.is_some())];
-        let mut signatures = Vec::new();
+        let (mut signatures, mut clear) = (Vec::new(), Vec::new());
         for (index, entry) in entries.iter().enumerate() {
+            let raised = self.blockers.raised.len();
             self.graphs[index] = self.signature(source, entry, initializer)?;
+            clear.extend((self.blockers.raised.len() == raised).then_some(&entry.key));
             signatures.push(Signature { key: entry.key.clone(), graph: GraphId(index as u32) });
+        }
+        if !clear.is_empty() && clear.len() < entries.len() {
+            self.blockers.alternative = Some(format!("--signature picks one that converts: {}", listed(clear)));
         }
         if let Some(id) = initializer {
             self.graphs[id.index()] = self.initializer().map_err(|stop| match stop {
@@ -140,7 +147,7 @@ impl<'m> Walker<'m> {
             Some((_, ty)) if ty.shape.rank().is_some() => (Some(Ok(ty.dtype)), ty.shape.clone()),
             found => (
                 found.map(|(_, ty)| Ok(ty.dtype)).or(declared::dtype(source.node(edge), edge.output)),
-                declared::shape(source.graph, edge),
+                declared::shape(source.node(edge), edge.output, source.predates_scalars),
             ),
         };
         for feed in feeds {

@@ -9,23 +9,24 @@ use tflc_ir::{DType, Dim, Op, Shape, Type, ValueId};
 use tflc_schema::tensorflow::attr_value::Value as Attribute;
 use tflc_schema::tensorflow::{AttrEntry, DataType, NodeDef};
 
-use super::{Result, Site, Stop, Value, Walker};
+use super::state::may_write;
+use super::{Frame, Result, Site, Stop, Value, Walker};
 use crate::import::graph::{is_standard, output_count, output_type};
 use crate::import::{ImportOptions, proto};
+use crate::lower;
+use crate::refusal::{Need, Refusal};
 
 /// The post-processing of the Object Detection API, which LiteRT and TFLite Micro ship as a custom operator.
 pub(super) const DETECTION: &str = "TFLite_Detection_PostProcess";
 
 /// Operators whose result has the shape of their operands, broadcast.
-const ELEMENTWISE: &str = "Acos Acosh Angle AsString Asin Asinh Atanh BesselI0e BesselI1e Betainc BitwiseAnd BitwiseOr \
-    Digamma Erfinv Igamma Igammac Invert LeftShift Lgamma Ndtri NextAfter Polygamma RegexFullMatch RegexReplace \
-    StaticRegexFullMatch StaticRegexReplace StringJoin StringLength StringLower StringStrip StringToHashBucket \
-    StringToHashBucketFast StringToHashBucketStrong StringToNumber StringUpper Xlog1py Xlogy Zeta";
+const ELEMENTWISE: &str = "AsString BesselI0e BesselI1e Betainc Digamma Erfinv Igamma Igammac LeftShift Ndtri NextAfter \
+    Polygamma RegexFullMatch RegexReplace StaticRegexFullMatch StaticRegexReplace StringJoin StringLength StringLower \
+    StringStrip StringToHashBucket StringToHashBucketFast StringToHashBucketStrong StringToNumber StringUpper Zeta";
 
 /// Operators whose result has the shape of their first operand.
-const SHAPE_KEEPING: &str = "AdjustContrastv2 AdjustHue AdjustSaturation Cholesky Cumprod CumulativeLogsumexp FFT FFT2D \
-    FFT3D HSVToRGB IFFT IFFT2D IFFT3D MatrixInverse MatrixSquareRoot RGBToHSV RandomShuffle TensorScatterMax \
-    TensorScatterMin TensorScatterSub TensorStridedSliceUpdate";
+const SHAPE_KEEPING: &str = "AdjustHue AdjustSaturation Cholesky Cumprod CumulativeLogsumexp FFT FFT2D FFT3D HSVToRGB \
+    IFFT IFFT2D IFFT3D MatrixInverse MatrixSquareRoot RGBToHSV RandomShuffle";
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Foreign {
@@ -57,7 +58,29 @@ fn value_of(entry: &AttrEntry) -> Option<&Attribute> {
 }
 
 impl Walker<'_> {
-    pub(super) fn foreign(&mut self, site: &Site, kind: Foreign) -> Result<Vec<Value>> {
+    /// Leaves to the runtime a node that has no builtin form. A lack of shapes is better mended than passed on.
+    pub(super) fn fall_back(&mut self, frame: &Frame, node: usize, site: &Site, stop: Stop) -> Result<Vec<Value>> {
+        let takes_tensors =
+            site.operands.iter().all(|value| !matches!(value, Value::List(_) | Value::Table(_) | Value::Nothing));
+        let kind = match (&stop, Foreign::of(site.node, self.options).filter(|_| takes_tensors && !may_write(site))) {
+            (Stop::Unsupported, Some(kind)) => kind,
+            (Stop::Refused(Refusal::Unsupported { .. } | Refusal::Needs { need: Need::Value, .. }), Some(kind))
+                if lower::lookup(site.op()).is_some() =>
+            {
+                kind
+            }
+            _ => return Err(stop),
+        };
+        let unordered =
+            || Stop::unsupported("has outputs whose order the graph does not tell", "convert the SavedModel");
+        let wanted = frame.goals.iter().filter_map(|goal| goal.edge()).filter(|edge| edge.node == node);
+        let read = frame.body.outputs_read(node).ok_or_else(unordered)?;
+        let read = wanted.fold(read, |read, edge| read.max(edge.output.saturating_add(1)));
+        self.foreign(site, kind, if is_standard(site.op()) { 0 } else { read.min(MAX_RESULTS) })
+    }
+
+    /// Gives at least `read` results.
+    pub(super) fn foreign(&mut self, site: &Site, kind: Foreign, read: usize) -> Result<Vec<Value>> {
         let operands: Vec<_> = site.operands.iter().map(|value| self.tensor(value)).collect::<Result<_>>()?;
         let (node, op) = (with_converted_types(site.node), site.op());
         let (code, options, note) = match kind {
@@ -76,7 +99,8 @@ impl Walker<'_> {
             Some(Attribute::List(list)) if !is_standard(op) => list.shape.len(),
             _ => 0,
         };
-        let results = (0..output_count(site.node).max(listed)).map(|output| self.foreign_type(site, &operands, output));
+        let results =
+            (0..output_count(site.node).max(listed).max(read)).map(|output| self.foreign_type(site, &operands, output));
         let results = results.collect::<Result<_>>()?;
         let op = Op::Custom { code: code.into(), options: options.into() };
         Ok(self.scope.builder.declare(op, &operands, results)?.into_iter().map(Value::from).collect())
