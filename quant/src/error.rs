@@ -33,7 +33,7 @@ pub enum QuantError {
     AlreadyQuantized(String),
     #[error(
         "`{name}` ({op}) has NaN or infinite weights, which no integer can stand for\n\
-         help: training has probably diverged, so export an earlier checkpoint; a recipe can also leave the layer in float"
+         help: training has probably diverged, so export an earlier checkpoint"
     )]
     NonFiniteWeights { name: String, op: String },
     #[error(
@@ -58,6 +58,18 @@ pub enum QuantError {
     OtherModel,
     #[error("calibration failed on sample {sample}: {cause}")]
     Calibration { sample: usize, cause: tflc_runtime::Error },
+    #[error(
+        "--quantize mixed and a goal need each other\n\
+         help: give --quantize mixed with --min-sqnr DB or --max-size BYTES; `tflc check` tests a file in any mode"
+    )]
+    MixedAndGoal,
+    #[error("--quantize mixed measures each layer on samples\nhelp: give typical inputs with --calibration")]
+    MixedNeedsSamples,
+    #[error(
+        "--quantize mixed cannot meet the goal; the nearest that it came is {0}\n\
+         help: relax --min-sqnr or --max-size, or try --effort high"
+    )]
+    GoalMissed(String),
     #[error("cancelled")]
     Cancelled,
     #[error(transparent)]

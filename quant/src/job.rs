@@ -2,11 +2,10 @@
 
 use crate::plan::Plan;
 use crate::prepare::{self, Trained};
-use crate::roles::is_numeric;
 use crate::statistics::{Detail, fingerprint};
-use crate::{IoType, Mode, Progress, QuantError, Recipe, Result, Statistics, Summary};
+use crate::{IoType, Mode, Progress, QuantError, Recipe, Result, Statistics, Summary, check};
 use std::borrow::Cow;
-use tflc_ir::{Module, Op};
+use tflc_ir::Module;
 use tflc_runtime::Samples;
 
 /// Where the ranges of activations come from, besides training.
@@ -36,16 +35,20 @@ pub fn quantize(
     let mut recipe = recipe.clone();
     let mode = *recipe.mode.get_or_insert_with(|| prepare::trained_mode(&module));
     recipe.check()?;
+    if mode == Mode::Mixed {
+        return crate::refine::mixed::search(&module, &recipe, calibration, progress);
+    }
     let (module, mut summary) = if mode == Mode::None && recipe.rules.is_empty() {
         (module, Summary::unchanged())
     } else {
         let mut job = Job::new(module, &recipe, calibration, progress)?;
         let plan = crate::refine::run(&mut job)?;
+        check::ends(&job.module, &plan)?;
         let samples = job.statistics.as_ref().map_or(0, |statistics| statistics.samples());
         (plan.apply(&job.module)?, Summary::new(&job.module, &plan, mode, samples))
     };
     if recipe.integer_only {
-        check_integer_only(&module, &summary)?;
+        check::integer_only(&module, &summary)?;
     }
     if !matches!(calibration, Calibration::None) && !recipe.needs_ranges() && mode != Mode::DynamicInt4 {
         summary.warnings.push(format!("the calibration is not used, because --quantize {mode} has float activations"));
@@ -67,7 +70,7 @@ pub(crate) struct Job<'a> {
 }
 
 impl<'a> Job<'a> {
-    fn new(
+    pub fn new(
         mut module: Module,
         recipe: &'a Recipe,
         calibration: Calibration<'a>,
@@ -77,6 +80,7 @@ impl<'a> Job<'a> {
         if recipe.needs_ranges() {
             prepare::activations(&mut module)?;
         }
+        check::weights(&module)?;
         let mut job = Self { module, recipe, trained, samples: None, statistics: None, progress };
         let has_ranges =
             job.trained.any || recipe.default_range.is_some() || recipe.rules.iter().any(|rule| rule.range.is_some());
@@ -119,6 +123,9 @@ impl Recipe {
         if let Some((rule, fault)) = self.rules.iter().find_map(|rule| Some((rule, rule.fault()?))) {
             return Err(QuantError::InvalidRule(format!("in {}, {fault}", rule.describe())));
         }
+        if (self.mode == Some(Mode::Mixed)) != (self.min_sqnr.is_some() || self.max_size.is_some()) {
+            return Err(QuantError::MixedAndGoal);
+        }
         if let Some(fault) = self.methods.fault() {
             return Err(QuantError::InvalidRule(fault.into()));
         }
@@ -127,17 +134,4 @@ impl Recipe {
             _ => Ok(()),
         }
     }
-}
-
-/// Conversions to and from float are no arithmetic. With no float operator left, they are at the model's ends.
-fn check_integer_only(module: &Module, summary: &Summary) -> Result<()> {
-    let reasons: std::collections::HashMap<_, _> = summary.exceptions.iter().map(|e| (&*e.name, &*e.reason)).collect();
-    let nodes = module.graphs.iter().flat_map(|graph| graph.nodes().filter(move |node| is_numeric(graph, node)));
-    let describe = |node: &tflc_ir::Node| {
-        let (name, op) = (node.origin.name(), node.op.name());
-        reasons.get(name).map_or_else(|| format!("`{name}` ({op})"), |reason| format!("`{name}` ({op}): {reason}"))
-    };
-    let floats: Vec<_> =
-        nodes.filter(|node| !matches!(node.op, Op::Quantize(_) | Op::Dequantize)).map(describe).collect();
-    if floats.is_empty() { Ok(()) } else { Err(QuantError::FloatOperators(floats)) }
 }

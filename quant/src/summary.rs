@@ -25,6 +25,9 @@ pub struct Summary {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
     pub warnings: Vec<String>,
+    /// The choice that `mixed` made. Converting with it gives the same file.
+    #[serde(skip)]
+    pub recipe: Option<crate::Recipe>,
 }
 
 /// An operator that is wider than the mode, or float.
@@ -40,7 +43,7 @@ impl Summary {
     /// The summary of a model that was left as it is.
     pub(crate) fn unchanged() -> Self {
         let (layers, exceptions, notes, warnings) = Default::default();
-        Self { mode: Mode::None, samples: 0, layers, exceptions, notes, warnings }
+        Self { mode: Mode::None, samples: 0, layers, exceptions, notes, warnings, recipe: None }
     }
 
     pub(crate) fn new(module: &Module, plan: &Plan, mode: Mode, samples: u64) -> Self {

@@ -102,7 +102,6 @@ pub enum Reason {
     RowScales,
     Transformer,
     Sensitive,
-    WideOutput,
 }
 
 impl fmt::Display for Reason {
@@ -127,9 +126,6 @@ impl fmt::Display for Reason {
             Self::LongSoftmax => "the 8-bit reference kernel aborts on flat rows of over 512 elements",
             Self::Transformer => "normalizations, attention and the stream between them do not bear 8 bits",
             Self::Sensitive => "four bits would cost these weights most accuracy for the bytes saved",
-            Self::WideOutput => {
-                "the top scores stretch the range of the outputs, and this small layer is cheap to widen"
-            }
             Self::RowScales => "a table keeps a scale for each row only if the result is float",
         })
     }

@@ -25,8 +25,6 @@ pub struct Methods {
     pub drift_correction: Option<bool>,
     /// In the four-bit modes, leaves eight bits to the layers that would lose most.
     pub sensitive_layers: Option<bool>,
-    /// Gives 16-bit results to a small last layer, if the outputs are float.
-    pub wide_outputs: Option<bool>,
     /// Judges the result on samples that were set aside, and falls back to simpler methods where it loses.
     pub fallback: Option<bool>,
 }

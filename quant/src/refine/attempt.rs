@@ -1,12 +1,13 @@
 //! One pass of the methods over the float model, in their order.
 
+use super::equalize::Equalized;
 use super::methods::Settings;
 use super::split::Split;
 use super::{clip, equalize, fit, precision, simulate, tick, transformer};
 use crate::job::Job;
 use crate::plan::Plan;
 use crate::statistics::Detail;
-use crate::{Recipe, Result, Statistics};
+use crate::{Recipe, Result, Statistics, entry};
 use std::borrow::Cow;
 use std::sync::Arc;
 use tflc_ir::{Module, NodeId};
@@ -128,9 +129,6 @@ impl Draft<'_> {
             transformer::widen(&mut plan, &self.module);
         }
         precision::keep_eight_bits(&mut plan, &self.module, &self.eight_bit_layers);
-        if self.settings.wide_outputs {
-            precision::widen_outputs(&mut plan, &self.module);
-        }
         Ok(plan)
     }
 
@@ -159,21 +157,29 @@ impl Draft<'_> {
     /// Histograms are taken last, because equalizing changes them.
     fn equalize_and_measure(&mut self) -> Result<()> {
         let (workshop, Some(split)) = (self.workshop, self.workshop.split) else { return Ok(()) };
-        let mut changed = 0;
-        if let Some(statistics) =
-            self.statistics.clone().filter(|_| self.settings.equalization && workshop.can_change_weights())
-        {
+        let Some(before) = self.statistics.clone() else { return Ok(()) };
+        let mut equalized = Equalized { groups: 0, ranges: Some(Vec::new()) };
+        if self.settings.equalization && workshop.can_change_weights() {
             let plan = self.plan()?;
-            changed = equalize::equalize(&mut self.module, &plan, &statistics)?;
+            equalized = equalize::equalize(&mut self.module, &plan, &before)?;
         }
         tick("equalized");
+        self.note(equalized.groups, "groups of tensors equalized");
         let counted =
             split.fitting.at_most(if self.settings.activation_clipping { self.settings.counted_samples() } else { 0 });
-        if changed > 0 || !counted.is_empty() {
-            let detail = |index| if counted.contains(index) { Detail::Histograms } else { Detail::Ranges };
-            self.statistics = workshop.measure(&self.module, detail)?;
-        }
-        self.note(changed, "groups of tensors equalized");
+        let detail = |index| if counted.contains(index) { Detail::Histograms } else { Detail::Ranges };
+        self.statistics = match equalized.ranges {
+            _ if equalized.groups == 0 && counted.is_empty() => return Ok(()),
+            // The new ranges stand for the fitting samples, so most need not be run again.
+            Some(ranges) if simulate::is_stateless(&self.module) => {
+                let (rerun, mut statistics) = (counted.with(&split.judging), Statistics::clone(&before));
+                ranges.into_iter().for_each(|(value, range)| statistics.set_range(entry(&self.module), value, range));
+                let detail = |at| detail(rerun.index(at));
+                statistics.revisit(&Statistics::gather(&self.module, &rerun, &detail, workshop.job.progress)?)?;
+                Some(Arc::new(statistics))
+            }
+            _ => workshop.measure(&self.module, detail)?,
+        };
         Ok(())
     }
 

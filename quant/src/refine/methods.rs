@@ -17,7 +17,6 @@ pub struct Settings {
     pub bias_correction: bool,
     pub drift_correction: bool,
     pub sensitive_layers: bool,
-    pub wide_outputs: bool,
     pub fallback: bool,
 }
 
@@ -35,7 +34,6 @@ impl Settings {
             bias_correction: methods.bias_correction.unwrap_or(normal),
             drift_correction: methods.drift_correction.unwrap_or(high),
             sensitive_layers: methods.sensitive_layers.unwrap_or(normal),
-            wide_outputs: methods.wide_outputs.unwrap_or(high),
             fallback: methods.fallback.unwrap_or(normal),
         }
     }
@@ -46,7 +44,7 @@ impl Settings {
     }
 
     pub fn any(&self) -> bool {
-        let on_activations = self.transformers || self.equalization || self.activation_clipping || self.wide_outputs;
+        let on_activations = self.transformers || self.equalization || self.activation_clipping;
         on_activations || self.fits_layers() || self.sensitive_layers
     }
 
@@ -57,6 +55,11 @@ impl Settings {
             (false, true) => 64,
             (false, false) => tune("N", 20.0) as usize,
         }
+    }
+
+    /// The most samples that judge the outcome.
+    pub fn judged_samples(&self) -> usize {
+        if self.high { usize::MAX } else { tune("J", 4.0) as usize }
     }
 
     /// The most samples that histograms are taken of.

@@ -8,6 +8,7 @@ mod equalize;
 mod fit;
 mod judge;
 mod methods;
+pub(crate) mod mixed;
 mod precision;
 mod sensitivity;
 mod simulate;
@@ -23,6 +24,7 @@ use attempt::{Candidate, Workshop};
 use judge::Judge;
 use methods::Settings;
 use split::Split;
+use tflc_runtime::Samples;
 
 pub(crate) fn tune(name: &str, default: f32) -> f32 {
     std::env::var(format!("T_{name}")).ok().and_then(|v| v.parse().ok()).unwrap_or(default)
@@ -51,11 +53,20 @@ pub(crate) fn run(job: &mut Job) -> Result<Plan> {
         return job.plan();
     }
     tick("start");
-    let split =
-        job.samples.map(|samples| Split::new(samples, if settings.high { 16 } else { tune("J", 6.0) as usize }));
+    let split = job.samples.map(Split::new);
     let workshop = Workshop::new(job, split.as_ref())?;
     let best = match split.as_ref().filter(|_| settings.fallback) {
-        Some(split) => best_of(&workshop, settings, split, &Judge::new(&job.module, &split.judging, job.progress)?)?,
+        Some(split) => {
+            // Too few samples to set any aside cost little, so they all judge.
+            let samples =
+                split.judging.at_most(if split.is_held_out() { settings.judged_samples() } else { usize::MAX });
+            best_of(
+                &workshop,
+                settings,
+                &Judge::new(&job.module, &samples, job.progress)?,
+                &split.describe(samples.len()),
+            )?
+        }
         None => workshop.attempt(&settings)?,
     };
     tick("end");
@@ -71,17 +82,12 @@ fn has_work(job: &Job) -> bool {
 }
 
 /// The first of ever simpler sets of methods that does better than none.
-fn best_of(workshop: &Workshop, all: Settings, split: &Split, judge: &Judge) -> Result<Candidate> {
+fn best_of(workshop: &Workshop, all: Settings, judge: &Judge, samples: &str) -> Result<Candidate> {
     let score = |candidate: &Candidate| judge.score(&candidate.plan.apply(&candidate.module)?);
     let mut plain = workshop.plain()?;
     tick("plain");
     let plain_db = score(&plain)?;
     tick("plain judged");
-    let samples = format!(
-        "{} {} samples",
-        tflc_runtime::Samples::len(&split.judging),
-        if split.is_held_out() { "held-out" } else { "calibration" }
-    );
     let unclipped = Settings { activation_clipping: false, ..all };
     let unfitted = Settings { weight_clipping: false, rounding: false, bias_correction: false, ..unclipped };
     let mut steps = vec![

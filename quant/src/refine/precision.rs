@@ -1,14 +1,13 @@
-//! Gives more bits to the few layers where they are cheapest for what they gain.
+//! Leaves eight bits to the few layers where they gain most for their bytes.
 
 use super::fit::Geometry;
 use super::sensitivity::{self, Probe};
 use super::tune;
-use crate::plan::{GraphPlan, Plan, Reason, Scheme};
-use crate::roles::{is_numeric, is_weighted, weight_operands};
+use crate::plan::{Plan, Reason};
+use crate::roles::weight_operands;
 use crate::weights::WeightFormat;
-use crate::{IntType, IoType, Progress, Result, entry};
-use tflc_ir::contract::Target;
-use tflc_ir::{Graph, Module, Node, NodeId, Op};
+use crate::{Progress, Result, entry};
+use tflc_ir::{Graph, Module, Node, NodeId};
 use tflc_runtime::Samples;
 
 /// The most bytes for each weight, its share of the scales included, up to which layers keep eight bits.
@@ -17,8 +16,6 @@ const BYTES_PER_WEIGHT: f64 = 0.735;
 const BYTES_PER_CHANNEL: usize = 28;
 /// The least and the greatest share of the weights that may keep eight bits, whatever that size leaves.
 const SHARE: [f64; 2] = [0.1, 0.25];
-/// A last layer gets 16 bits if it has at most this share of the multiply-adds: those kernels are much slower.
-const WIDE_SHARE: f64 = 0.005;
 
 pub fn weight_count(graph: &Graph, node: &Node) -> usize {
     weight_operands(graph, node).iter().map(|weights| weights.tensor(graph, node).len()).sum()
@@ -71,60 +68,5 @@ pub fn keep_eight_bits(plan: &mut Plan, module: &Module, layers: &[NodeId]) {
         node.scheme =
             kernels.fit(module.graph(id), module.graph(id).node(layer), node.scheme.with_weights(WeightFormat::INT8)).0;
         node.reason = Some(Reason::Sensitive);
-    }
-}
-
-/// Gives 16 bits to each small dense layer that is all that is left before a float output.
-///
-/// A classifier's few top scores stretch the range of its logits, so that rounding those adds as
-/// much noise as all other activations do.
-pub fn widen_outputs(plan: &mut Plan, module: &Module) {
-    let (id, kernels) = (entry(module), plan.kernels);
-    if plan.output_type != IoType::Float32 || kernels.platform.target != Target::Litert {
-        return;
-    }
-    let (graph, plan) = (module.graph(id), &mut plan[id]);
-    let budget = WIDE_SHARE * graph.nodes().map(|node| multiply_adds(graph, node)).sum::<f64>();
-    for layer in
-        graph.nodes().filter(|node| matches!(node.op, Op::FullyConnected(_)) && multiply_adds(graph, node) <= budget)
-    {
-        let wide = |node: &Node| Some(Scheme::Integer(IntType::Int16, plan[node.id].scheme.weights()?));
-        let fitted = |node: &Node| {
-            wide(node).filter(|&wide| kernels.fit(graph, node, wide).0 == wide).map(|wide| (node.id, wide))
-        };
-        let schemes: Option<Vec<_>> = tail(graph, plan, layer).and_then(|tail| tail.into_iter().map(fitted).collect());
-        for (node, scheme) in schemes.into_iter().flatten() {
-            (plan[node].scheme, plan[node].reason) = (scheme, Some(Reason::WideOutput));
-        }
-    }
-}
-
-fn multiply_adds(graph: &Graph, node: &Node) -> f64 {
-    let results = || {
-        graph
-            .shape(node.outputs[0])
-            .dims()
-            .into_iter()
-            .flatten()
-            .map(|dim| dim.known().unwrap_or(1) as f64)
-            .product::<f64>()
-    };
-    Geometry::of(graph, node).map_or(0.0, |geometry| results() * geometry.depth() as f64)
-}
-
-/// A layer and the chain of nodes from it to an output, if they are all in int8 and free to change.
-fn tail<'a>(graph: &'a Graph, plan: &GraphPlan, layer: &'a Node) -> Option<Vec<&'a Node>> {
-    let mut nodes = vec![layer];
-    loop {
-        let node = nodes[nodes.len() - 1];
-        let is_free =
-            plan[node.id].scheme.int() == Some(IntType::Int8) && !plan[node.id].locked && is_numeric(graph, node);
-        let &[result] = &node.outputs[..] else { return None };
-        match graph.uses(result) {
-            _ if !is_free || plan[result].pinned => return None,
-            [] => return Some(nodes),
-            [at] if !is_weighted(&graph.node(at.node).op) => nodes.push(graph.node(at.node)),
-            _ => return None,
-        }
     }
 }

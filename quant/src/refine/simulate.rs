@@ -34,7 +34,7 @@ pub fn sole_weights(graph: &Graph, node: &Node) -> Option<WeightOperand> {
 }
 
 /// The real values of a node's weights in `format`: as the plan has them, or else rounded to nearest.
-pub fn rounded_weights(
+fn rounded_weights(
     graph: &Graph,
     node: &Node,
     weights: WeightOperand,

@@ -8,6 +8,9 @@ use tflc_runtime::vectorized;
 pub struct Channels {
     min: Vec<f32>,
     max: Vec<f32>,
+    /// The sums of each sample's least and greatest element.
+    min_sums: Vec<f32>,
+    max_sums: Vec<f32>,
     sums: Vec<f32>,
     squares: Vec<f32>,
     rows: usize,
@@ -21,12 +24,27 @@ impl Channels {
         vectorized(
             #[inline(always)]
             || {
-                values
-                    .chunks_exact(count.max(1))
-                    .for_each(|row| add_row(row, &mut min, &mut max, &mut sums, &mut squares))
+                // Four rows at a time, as the loads and stores of the totals would set the pace.
+                let fours = values.chunks_exact(4 * count.max(1));
+                for row in fours.remainder().chunks_exact(count.max(1)) {
+                    add_rows([row], &mut min, &mut max, &mut sums, &mut squares);
+                }
+                for four in fours {
+                    let rows = [&four[..count], &four[count..], &four[2 * count..], &four[3 * count..]];
+                    add_rows(rows, &mut min, &mut max, &mut sums, &mut squares);
+                }
             },
         );
-        Self { min, max, sums, squares, rows: values.len() / count.max(1), samples: 1 }
+        Self {
+            min_sums: min.clone(),
+            max_sums: max.clone(),
+            min,
+            max,
+            sums,
+            squares,
+            rows: values.len() / count.max(1),
+            samples: 1,
+        }
     }
 
     /// Where the samples disagree on the number of channels, none are left.
@@ -38,6 +56,8 @@ impl Channels {
         for channel in 0..self.min.len() {
             self.min[channel] = self.min[channel].min(other.min[channel]);
             self.max[channel] = self.max[channel].max(other.max[channel]);
+            self.min_sums[channel] += other.min_sums[channel];
+            self.max_sums[channel] += other.max_sums[channel];
             self.sums[channel] += other.sums[channel];
             self.squares[channel] += other.squares[channel];
         }
@@ -68,18 +88,34 @@ impl Channels {
         (self.squares[channel] / self.rows as f32 - self.mean(channel).powi(2)).max(0.0)
     }
 
-    /// About how many independent draws each channel's range rests on. The rows of one sample are alike.
-    pub fn draws(&self) -> f32 {
-        (self.rows as f32 * self.samples as f32).sqrt()
+    /// The range that a channel has in the average sample.
+    pub fn usual_range(&self, channel: usize) -> Range {
+        Range::new(self.min_sums[channel] / self.samples as f32, self.max_sums[channel] / self.samples as f32)
+    }
+
+    pub fn samples(&self) -> usize {
+        self.samples
     }
 }
 
 #[inline(always)]
-fn add_row(row: &[f32], min: &mut [f32], max: &mut [f32], sums: &mut [f32], squares: &mut [f32]) {
-    for ((((&x, min), max), sum), square) in row.iter().zip(min).zip(max).zip(sums).zip(squares) {
-        *min = if x < *min { x } else { *min };
-        *max = if x > *max { x } else { *max };
-        *sum += x;
-        *square += x * x;
+fn add_rows<const N: usize>(
+    rows: [&[f32]; N],
+    min: &mut [f32],
+    max: &mut [f32],
+    sums: &mut [f32],
+    squares: &mut [f32],
+) {
+    let count = min.len();
+    let (max, sums, squares) = (&mut max[..count], &mut sums[..count], &mut squares[..count]);
+    assert!(rows.iter().all(|row| row.len() >= count));
+    for at in 0..count {
+        let (mut low, mut high, mut sum, mut square) = (min[at], max[at], sums[at], squares[at]);
+        for row in rows {
+            let x = row[at];
+            (low, high) = (if x < low { x } else { low }, if x > high { x } else { high });
+            (sum, square) = (sum + x, square + x * x);
+        }
+        (min[at], max[at], sums[at], squares[at]) = (low, high, sum, square);
     }
 }

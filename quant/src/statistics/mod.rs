@@ -36,6 +36,22 @@ impl Statistics {
         Observations::of(Some(self), graph).get(value)
     }
 
+    /// Gives a value that a sample reached another range, and forgets how it was distributed.
+    pub(crate) fn set_range(&mut self, graph: GraphId, value: ValueId, range: crate::Range) {
+        let values = &mut self.graphs[graph.index()];
+        if let Ok(at) = values.binary_search_by_key(&value, |(value, _)| *value) {
+            values[at].1 = Observed { finite: Some(range), histogram: None, channels: None, ..values[at].1 };
+        }
+    }
+
+    /// Adds the statistics of a second pass over some of the same samples.
+    pub(crate) fn revisit(&mut self, again: &Self) -> Result<()> {
+        let samples = self.samples;
+        self.merge(again)?;
+        self.samples = samples;
+        Ok(())
+    }
+
     /// Adds the statistics of other samples of the same model.
     pub fn merge(&mut self, other: &Self) -> Result<()> {
         if self.model != other.model || self.graphs.len() != other.graphs.len() {

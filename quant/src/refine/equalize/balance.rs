@@ -91,19 +91,23 @@ impl Balance {
     }
 
     fn add_value(&mut self, producer: &Node, int: IntType, seen: &Channels, visible: Range, alone: bool) {
-        let around = |(channel, centre): (usize, &f32)| {
-            let range = seen.range(channel).clamped_to(visible);
+        let around = |range: Range, centre: f32| {
+            let range = range.clamped_to(visible);
             Range::new(range.min - centre, range.max - centre)
         };
-        let ranges: Vec<Range> = self.centres.iter().enumerate().map(around).collect();
-        let typical = ranges.iter().map(|range| range.magnitude().sqrt()).sum::<f32>() / ranges.len() as f32;
-        // A channel that stayed silent so far may yet fire as the others do.
-        let reach = |range: &Range| range.magnitude() * headroom(seen.draws()) + tune("PAD", 0.25) * typical * typical;
+        let centres = || self.centres.iter().copied().enumerate();
+        let ranges: Vec<Range> = centres().map(|(channel, centre)| around(seen.range(channel), centre)).collect();
         let widest = ranges.iter().fold(0.0, |widest: f32, range| widest.max(range.magnitude()));
-        self.extents.iter_mut().zip(&ranges).for_each(|(extent, range)| *extent = extent.max(reach(range).min(widest)));
+        let usual = centres().map(|(channel, centre)| around(seen.usual_range(channel), centre).magnitude());
+        let reaches: Vec<f32> = ranges
+            .iter()
+            .zip(usual)
+            .map(|(range, usual)| reach(range.magnitude(), usual, widest, seen.samples()))
+            .collect();
+        self.extents.iter_mut().zip(&reaches).for_each(|(extent, reach)| *extent = extent.max(reach.min(widest)));
         if clamps_at_six(producer) {
             let clamped = self.clamped.get_or_insert_with(|| vec![0.0; ranges.len()]);
-            clamped.iter_mut().zip(&ranges).for_each(|(extent, range)| *extent = extent.max(reach(range)));
+            clamped.iter_mut().zip(&reaches).for_each(|(extent, reach)| *extent = extent.max(*reach));
         }
         if alone || !only_selects(&producer.op) {
             self.rounded.push((int.steps(), ranges));
@@ -235,10 +239,12 @@ fn is_per_tensor(plan: &GraphPlan, layer: tflc_ir::NodeId) -> bool {
     plan[layer].scheme.weights().is_some_and(|format| format.grouping == Grouping::Tensor)
 }
 
-/// By what factor to go beyond the greatest of so many draws, for clipping to cost no more than 8-bit rounding.
+/// How far a channel may get on other samples, given how far it got at `most`, and in the `usual` sample.
 ///
-/// The tail is taken to fall off exponentially, a little more slowly than the draws suggest.
-pub fn headroom(draws: f32) -> f32 {
-    let decay = 1.5 / draws.max(8.0).ln();
-    1.0 + tune("HEAD", 1.0) * decay * (24.0 * 255f32.powi(2) * decay * decay / draws).ln().max(0.0)
+/// The further these lie apart, the longer is its tail. One that seldom fires may yet fire as strongly as any.
+fn reach(most: f32, usual: f32, widest: f32, samples: usize) -> f32 {
+    let steadiness = if most > 0.0 { (usual / most).clamp(0.01, 1.0) } else { 0.01 };
+    let doubt = tune("DOUBT", 0.3) + 8.0 / samples as f32;
+    let rarity = (1.0 - steadiness / tune("RARE", 0.3)).max(0.0);
+    most * (1.0 + doubt * (1.0 / steadiness - 1.0)) + widest * (rarity * rarity + 1.0 / MOST_STRETCH)
 }

@@ -4,31 +4,49 @@ mod attention;
 mod balance;
 mod edit;
 mod groups;
+mod parts;
 
 pub use edit::MARK;
 
 use crate::plan::Plan;
-use crate::{Result, Statistics, entry};
+use crate::{Range, Result, Statistics, entry};
 use balance::Balance;
 use groups::Group;
 use rayon::prelude::*;
-use tflc_ir::{Graph, Module};
+use tflc_ir::{Graph, Module, ValueId};
 
-/// Gives the number of groups of tensors that were changed. The plan and the statistics are then out of date.
-pub fn equalize(module: &mut Module, plan: &Plan, statistics: &Statistics) -> Result<usize> {
+pub struct Equalized {
+    /// How many groups of tensors were changed.
+    pub groups: usize,
+    /// The new range of each changed value, unless some have to be measured anew.
+    pub ranges: Option<Vec<(ValueId, Range)>>,
+}
+
+/// The plan and the statistics are out of date afterwards.
+pub fn equalize(module: &mut Module, plan: &Plan, statistics: &Statistics) -> Result<Equalized> {
     let id = entry(module);
     let (graph, plan) = (module.graph_mut(id), &plan[id]);
     let channels = |value| statistics.get(id, value)?.channels.as_ref();
     let groups = groups::find(graph, plan);
     let choose = |group: &Group| Ok(Balance::new(graph, plan, group, channels)?.and_then(Balance::best));
     let maps: Vec<_> = groups.par_iter().map(choose).collect::<Result<_>>()?;
-    let mut changed = attention::equalize(graph, plan, channels)?;
+    let others = attention::equalize(graph, plan, channels)? + parts::equalize(graph, plan, channels)?;
+    let mut outcome = Equalized { groups: others, ranges: (others == 0).then(Vec::new) };
     for (group, map) in groups.iter().zip(maps).filter_map(|(group, map)| Some((group, map?))) {
         change(graph, group, &map)?;
-        changed += 1;
+        outcome.groups += 1;
+        outcome.ranges.take_if(|_| group.sources.is_empty() || group.sinks.is_empty());
+        let scaled = |value: ValueId| {
+            let (seen, factors) = (channels(value)?, map.factors.iter().enumerate());
+            Some((
+                value,
+                factors.fold(Range::EMPTY, |all, (channel, factor)| all.hull(seen.range(channel).scaled(*factor))),
+            ))
+        };
+        outcome.ranges.iter_mut().for_each(|ranges| ranges.extend(group.values.iter().copied().filter_map(scaled)));
     }
     graph.prune();
-    Ok(changed)
+    Ok(outcome)
 }
 
 fn change(graph: &mut Graph, group: &Group, map: &edit::ChannelMap) -> Result<()> {

@@ -13,7 +13,6 @@ use crate::refine::tune;
 use crate::weights::WeightFormat;
 use crate::{Range, Result};
 use rayon::prelude::*;
-use std::borrow::Cow;
 use tflc_ir::Tensor;
 use tflc_runtime::vectorized;
 
@@ -39,40 +38,27 @@ struct Study {
     rows: Vec<usize>,
     /// The power of each of those inputs.
     power: Vec<f32>,
+    means: Vec<f32>,
     covariance: Option<Cholesky>,
     /// What to add to those rows, so that they undo what they can of the earlier layers' error.
     correction: Option<Matrix>,
 }
 
-/// The inputs of one model, and the patch from which their deviations are taken.
-struct Stream<'a> {
-    values: Vec<Cow<'a, [f32]>>,
-    centre: Matrix,
-}
-
 impl Layer<'_> {
-    /// What to add to the bias, if the weights become `rounded`.
-    pub fn mean_error(&self, rounded: &Matrix) -> Result<Vec<f32>> {
-        let mut shift = self.geometry.respond(&self.weights, &self.stream(self.exact)?.centre);
-        add_scaled(&mut shift, -1.0, &self.geometry.respond(rounded, &self.stream(self.noisy)?.centre));
-        Ok(shift)
-    }
-
-    /// Gives the weights, and what to add to the bias.
+    /// Gives the weights, and what to add to the bias for the mean patch to get the same result as before.
     pub fn fit(mut self) -> Result<(Weights, Vec<f32>)> {
-        let (exact, noisy) = rayon::join(|| self.stream(self.exact), || self.stream(self.noisy));
-        let (exact, noisy, geometry) = (exact?, noisy?, self.geometry);
-        let wanted_mean = geometry.respond(&self.weights, &exact.centre);
-        let blocks = geometry.blocks(self.settings.block_size(self.format));
-        let studies = self.study_all(&blocks, &exact, &noisy);
+        let blocks = self.geometry.blocks(self.settings.block_size(self.format));
+        let studies = self.study_all(&blocks)?;
+        let mut shift = vec![0.0; self.geometry.outputs];
         for (block, study) in blocks.iter().zip(&studies) {
             for (index, &row) in study.rows.iter().enumerate() {
-                let Some(correction) = &study.correction else { break };
-                add_scaled(&mut self.weights.row_mut(row)[block.outputs.clone()], 1.0, correction.row(index));
+                let weights = &mut self.weights.row_mut(row)[block.outputs.clone()];
+                add_scaled(&mut shift[block.outputs.clone()], study.means[index], weights);
+                study.correction.iter().for_each(|correction| add_scaled(weights, 1.0, correction.row(index)));
             }
         }
         let mut steps = Steps::covering(&self.weights, self.format);
-        if self.settings.weight_clipping {
+        if self.settings.weight_clipping && steps.gains_from_search() {
             steps.search(
                 &self.weights,
                 &self.assemble(&blocks, &studies, |block, index, to| to.fill(studies[block].power[index])),
@@ -80,21 +66,18 @@ impl Layer<'_> {
         }
         let rounded: Vec<Matrix> =
             blocks.par_iter().zip(&studies).map(|(block, study)| self.round(block, study, &steps)).collect();
-        let codes = self.assemble(&blocks, &studies, |block, index, to| to.copy_from_slice(rounded[block].row(index)));
-        for row in 0..codes.rows {
-            let reals = codes.row(row).iter().zip(steps.of_row(row)).map(|(code, step)| code * step);
-            self.weights.row_mut(row).iter_mut().zip(reals).for_each(|(weight, real)| *weight = real);
+        for ((block, study), codes) in blocks.iter().zip(&studies).zip(&rounded) {
+            for (index, (&row, mean)) in study.rows.iter().zip(&study.means).enumerate() {
+                let reals = codes.row(index).iter().zip(&steps.of_row(row)[block.outputs.clone()]);
+                shift[block.outputs.clone()]
+                    .iter_mut()
+                    .zip(reals)
+                    .for_each(|(shift, (code, step))| *shift -= mean * code * step);
+            }
         }
-        let mut shift = wanted_mean;
-        add_scaled(&mut shift, -1.0, &geometry.respond(&self.weights, &noisy.centre));
-        let codes = geometry.stored(codes).into_iter().map(|code| code as i8).collect();
+        let codes = self.assemble(&blocks, &studies, |block, index, to| to.copy_from_slice(rounded[block].row(index)));
+        let codes = self.geometry.stored(codes).into_iter().map(|code| code as i8).collect();
         Ok((Weights { scales: steps.stored(), codes: Some(codes) }, shift))
-    }
-
-    /// A corrected bias takes care of the mean, which leaves the weights only the deviations from it.
-    fn stream<'a>(&self, inputs: &'a [Tensor]) -> Result<Stream<'a>> {
-        let centre = self.geometry.mean_patch(if self.settings.bias_correction { inputs } else { &[] })?;
-        Ok(Stream { values: inputs.iter().map(Tensor::values).collect::<tflc_ir::Result<_>>()?, centre })
     }
 
     /// A matrix like the weights, whose parts `fill` writes given a block and a place in its order.
@@ -108,20 +91,33 @@ impl Layer<'_> {
         whole
     }
 
-    fn study_all(&self, blocks: &[Block], exact: &Stream, noisy: &Stream) -> Vec<Study> {
+    fn study_all(&self, blocks: &[Block]) -> Result<Vec<Study>> {
         let width = self.geometry.taps() * blocks[0].channels.len();
         let selection =
             Selection::new(self.geometry, self.noisy, self.settings.patches(width, self.geometry.depthwise));
-        let gather = |stream: &Stream, blocks: &[Block]| {
-            selection.gather(&stream.values.iter().map(|values| &**values).collect::<Vec<_>>(), &stream.centre, blocks)
-        };
+        let [exact, noisy] =
+            [self.exact, self.noisy].map(|all| all.iter().map(Tensor::values).collect::<tflc_ir::Result<Vec<_>>>());
+        let (exact, noisy) = (exact?, noisy?);
         let corrects = self.settings.drift_correction && selection.len() >= 4 * TEST_SHARE;
         let batches = blocks.par_chunks(if blocks[0].channels.len() == 1 { NARROW_BLOCKS } else { 1 });
         let studies = batches.flat_map_iter(|blocks| {
-            let mut exact = if corrects { gather(exact, blocks) } else { Vec::new() }.into_iter();
-            blocks.iter().zip(gather(noisy, blocks)).map(move |(block, noisy)| self.study(block, noisy, exact.next()))
+            let mut exact = if corrects { selection.gather(&exact, blocks) } else { Vec::new() }.into_iter();
+            blocks
+                .iter()
+                .zip(selection.gather(&noisy, blocks))
+                .map(move |(block, noisy)| self.study(block, noisy, exact.next()))
         });
-        studies.collect()
+        Ok(studies.collect())
+    }
+
+    /// A corrected bias takes care of the mean, which leaves the weights only the deviations from it. Gives the means.
+    fn centre(&self, patches: &mut Matrix) -> Vec<f32> {
+        let (mut means, share) = (vec![0.0; patches.columns], 1.0 / patches.rows as f32);
+        if self.settings.bias_correction && (self.geometry.depthwise || tune("CENTRE", 1.0) > 0.0) {
+            patches.data.chunks_exact(means.len()).for_each(|patch| add_scaled(&mut means, share, patch));
+            patches.data.chunks_exact_mut(means.len()).for_each(|patch| add_scaled(patch, -1.0, &means));
+        }
+        means
     }
 
     fn study(&self, block: &Block, mut noisy: Matrix, exact: Option<Matrix>) -> Study {
@@ -130,6 +126,7 @@ impl Layer<'_> {
             add_scaled(&mut exact.data, -1.0, &noisy.data);
             product(exact.view(), self.part(block, &rows).view())
         });
+        let means = self.centre(&mut noisy);
         let (order, mut power) = sort_by_power(&mut noisy);
         let rows = order.iter().map(|&index| rows[index]).collect();
         let used = if drift.is_some() { noisy.rows - noisy.rows / TEST_SHARE } else { noisy.rows };
@@ -148,7 +145,7 @@ impl Layer<'_> {
         power
             .iter_mut()
             .for_each(|power| *power = if mean.is_normal() { (*power + ridge(*power)) / mean } else { 1.0 });
-        Study { rows, power, covariance, correction }
+        Study { rows, means: order.iter().map(|&index| means[index]).collect(), power, covariance, correction }
     }
 
     fn part(&self, block: &Block, rows: &[usize]) -> Matrix {

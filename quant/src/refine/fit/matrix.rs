@@ -96,13 +96,6 @@ impl Matrix {
         }
         turned
     }
-
-    /// The matrix whose row `i` is this one's row `order[i]`.
-    pub fn select_rows(&self, order: impl ExactSizeIterator<Item = usize>) -> Self {
-        let (rows, mut data) = (order.len(), Vec::with_capacity(order.len() * self.columns));
-        order.for_each(|row| data.extend_from_slice(self.row(row)));
-        Self::new(rows, self.columns, data)
-    }
 }
 
 /// Consecutive ranges of at most `size` that cover `0..len`.

@@ -1,5 +1,6 @@
 //! Chooses the integer weights and the bias of each layer.
 
+mod bias;
 mod layer;
 mod matrix;
 mod patches;

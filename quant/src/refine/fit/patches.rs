@@ -1,6 +1,7 @@
 //! Convolutions and dense layers as one thing: a matrix of weights times patches of the input.
 
-use super::matrix::{Matrix, add_scaled};
+use super::matrix::Matrix;
+use std::borrow::Cow;
 use std::ops::Range;
 use tflc_ir::op::{Conv, Padding};
 use tflc_ir::{Graph, Node, Op, Tensor};
@@ -126,38 +127,6 @@ impl Geometry {
         let before = [0, 1].map(|axis| conv.padding.amounts(input[axis], span(axis), conv.stride[axis])[0]);
         Windows { kernel: self.kernel, conv, batch, input, output, before }
     }
-
-    /// The mean of all patches of all inputs, as `[taps, channels]`.
-    pub fn mean_patch(&self, inputs: &[Tensor]) -> tflc_ir::Result<Matrix> {
-        let (mut mean, mut count) = (Matrix::zeros(self.taps(), self.channels), 0);
-        for alike in inputs.chunk_by(|a, b| a.shape() == b.shape()) {
-            let (windows, mut sum) = (self.windows(alike[0].shape()), vec![0.0; alike[0].len()]);
-            for input in alike {
-                add_scaled(&mut sum, 1.0, &input.values()?);
-            }
-            for patch in 0..windows.count() {
-                for (tap, pixel) in windows.pixels(patch).enumerate().filter_map(|(tap, pixel)| Some((tap, pixel?))) {
-                    add_scaled(mean.row_mut(tap), 1.0, &sum[pixel * self.channels..]);
-                }
-            }
-            count += alike.len() * windows.count();
-        }
-        mean.data.iter_mut().for_each(|sum| *sum /= count.max(1) as f32);
-        Ok(mean)
-    }
-
-    /// What each output channel's weights make of one patch.
-    pub fn respond(&self, weights: &Matrix, patch: &Matrix) -> Vec<f32> {
-        let (inputs, outputs) = (self.group_channels(), self.outputs / self.groups);
-        let mut sums = vec![0.0; self.outputs];
-        for row in 0..weights.rows {
-            let values = patch.row(row / inputs)[row % inputs..].iter().step_by(inputs);
-            for ((sums, weights), value) in sums.chunks_mut(outputs).zip(weights.row(row).chunks(outputs)).zip(values) {
-                add_scaled(sums, *value, weights);
-            }
-        }
-        sums
-    }
 }
 
 impl Windows {
@@ -209,10 +178,10 @@ impl Selection {
         self.inputs.len()
     }
 
-    /// The chosen patches less `centre`, as one matrix `[patches, taps * channels]` for each of these blocks.
+    /// The chosen patches, as one matrix `[patches, taps * channels]` for each of these blocks.
     ///
     /// Narrow blocks are gathered together, so that each cache line is fetched once.
-    pub fn gather(&self, values: &[&[f32]], centre: &Matrix, blocks: &[Block]) -> Vec<Matrix> {
+    pub fn gather(&self, values: &[Cow<[f32]>], blocks: &[Block]) -> Vec<Matrix> {
         let (taps, stride) = (self.geometry.taps(), self.geometry.channels);
         let mut gathered: Vec<_> =
             blocks.iter().map(|block| Matrix::zeros(self.len(), taps * block.channels.len())).collect();
@@ -221,22 +190,15 @@ impl Selection {
         for (patch, (&input, pixels)) in self.inputs.iter().zip(self.pixels.chunks(taps)).enumerate() {
             cells.clear();
             cells.extend(
-                pixels
-                    .iter()
-                    .map(|pixel| pixel.map_or(&padding[..], |pixel| &values[input][pixel * stride..][..stride])),
+                pixels.iter().map(|pixel| pixel.map_or(&padding[..], |pixel| &values[input][pixel * stride..])),
             );
-            let taps = || cells.iter().zip(centre.data.chunks_exact(stride));
             for (block, matrix) in blocks.iter().zip(&mut gathered) {
-                let (row, first) = (matrix.row_mut(patch), block.channels.start);
-                if block.channels.len() == 1 {
-                    row.iter_mut().zip(taps()).for_each(|(to, (cell, centre))| *to = cell[first] - centre[first]);
-                    continue;
-                }
-                for (to, (cell, centre)) in row.chunks_exact_mut(block.channels.len()).zip(taps()) {
-                    to.iter_mut()
-                        .zip(&cell[first..])
-                        .zip(&centre[first..])
-                        .for_each(|((to, x), centre)| *to = x - centre);
+                let (row, channels) = (matrix.row_mut(patch), &block.channels);
+                if channels.len() == 1 {
+                    row.iter_mut().zip(&cells).for_each(|(to, cell)| *to = cell[channels.start]);
+                } else {
+                    let parts = row.chunks_exact_mut(channels.len()).zip(&cells);
+                    parts.for_each(|(to, cell)| to.copy_from_slice(&cell[channels.clone()]));
                 }
             }
         }

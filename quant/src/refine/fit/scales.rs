@@ -48,11 +48,14 @@ impl Steps {
         Self { format, run, scales: Matrix { data: covering_scales(&tops.data, format), ..tops } }
     }
 
+    pub fn gains_from_search(&self) -> bool {
+        self.format.grouping != Grouping::Tensor && (self.format.bits < 8 || self.run <= FEW_WEIGHTS)
+    }
+
     /// Moves each scale to where rounding to nearest errs least, each weight's error weighed by its `importance`.
     pub fn search(&mut self, weights: &Matrix, importance: &Matrix) {
         let factors: Vec<f32> = match self.format.bits {
-            _ if self.format.grouping == Grouping::Tensor => return,
-            8 if self.run > FEW_WEIGHTS => return,
+            _ if !self.gains_from_search() => return,
             8 => (0..24).map(|step| 0.992 + 0.004 * step as f32).collect(),
             _ => (0..24).map(|step| 1.1 * if self.run > FEW_WEIGHTS { 0.94f32 } else { 0.975 }.powi(step)).collect(),
         };

@@ -1,16 +1,19 @@
 //! Takes samples through the float and the quantized model side by side, a node at a time, and
 //! fits each layer on the way, so that it sees the error of all layers before it.
 
+use super::bias::{Tally, active_range, corrected_layer, finish};
 use super::layer::Layer;
 use super::matrix::add_scaled;
 use super::{Geometry, bias_of, own_layer};
 use crate::plan::{GraphPlan, NodePlan, Plan};
 use crate::refine::methods::Settings;
-use crate::refine::simulate::{Values, Variant, operands, rounded_weights, snap, sole_weights};
+use crate::refine::simulate::{Values, Variant, operands, snap, sole_weights};
 use crate::refine::split::Subset;
+use crate::roles::{only_selects, real_operands};
 use crate::{Affine, IntType, Progress, Result, entry, report};
 use rayon::prelude::*;
 use std::sync::Arc;
+use tflc_ir::op::Activation;
 use tflc_ir::{Graph, GraphId, Module, Node, Tensor, ValueId};
 use tflc_runtime::{Kernels, Program, Samples, Session};
 
@@ -22,6 +25,12 @@ const MOST_BYTES: usize = 1200 << 20;
 struct Run {
     exact: Values,
     noisy: Values,
+}
+
+impl Run {
+    fn forget(&mut self, values: &[ValueId]) {
+        values.iter().for_each(|value| (self.exact[value.index()], self.noisy[value.index()]) = (None, None));
+    }
 }
 
 struct Sweep<'a> {
@@ -67,10 +76,24 @@ pub fn sweep(
             sweep.fit(node, geometry, &inputs, &mut plan[node.id])?;
             (taken, done) = (Some(inputs), done + 1);
         }
-        sweep.advance(node, &plan[node.id], taken.as_deref(), dead)?;
+        let corrected =
+            corrected_layer(graph, node, |layer| is_fitted(plan, layer)).filter(|_| settings.bias_correction);
+        sweep.advance(node, &plan[node.id], taken, corrected.is_some(), dead)?;
+        if let Some((layer, channels)) = corrected {
+            shift_bias(graph, layer, &mut plan[layer.id], &sweep.correct(node, channels)?)?;
+        }
+        sweep.runs.iter_mut().for_each(|run| run.forget(dead));
     }
     report(progress, STAGE, layers, layers)?;
     Ok([layers, samples.len()])
+}
+
+fn shift_bias(graph: &Graph, layer: &Node, plan: &mut NodePlan, shift: &[f32]) -> Result<()> {
+    if shift.iter().all(|shift| shift.is_finite()) {
+        let bias = plan.bias.take().map_or_else(|| bias_of(graph, layer, shift.len()), Ok)?;
+        add_scaled(plan.bias.insert(bias), 1.0, shift);
+    }
+    Ok(())
 }
 
 /// For each node, the values that no later one needs.
@@ -101,7 +124,7 @@ fn peak_bytes(program: &Program, samples: &Subset, order: &[&Node], last_uses: &
     for (node, dead) in order.iter().zip(last_uses) {
         live += sum(&node.outputs);
         peak = live.max(peak);
-        live -= sum(dead);
+        live = live.saturating_sub(sum(dead));
     }
     Ok(peak)
 }
@@ -142,56 +165,72 @@ impl Sweep<'_> {
             return Ok(());
         };
         let exact: Vec<_> = self.runs.iter().filter_map(|run| run.exact[node.inputs[0].index()].clone()).collect();
-        if exact.iter().zip(noisy).any(|(exact, noisy)| exact.shape() != noisy.shape()) {
+        // The weights of uint8 have a zero point, and the plan has no place for their codes.
+        if plan.scheme.int() == Some(IntType::Uint8) || exact.iter().zip(noisy).any(|(a, b)| a.shape() != b.shape()) {
             return Ok(());
         }
-        let matrix = |tensor: &Tensor| tensor.values().map(|values| geometry.matrix(values.into_owned()));
-        let float = matrix(weights.tensor(self.graph, node))?;
-        let layer = Layer { geometry, weights: float, format, exact: &exact, noisy, settings: self.settings };
-        let shift = if plan.scheme.int() == Some(IntType::Uint8) {
-            layer.mean_error(&matrix(&rounded_weights(self.graph, node, weights, plan, format)?)?)?
-        } else {
-            let (weights, shift) = layer.fit()?;
-            plan.weights = Some(Arc::new(weights));
-            shift
-        };
-        if self.settings.bias_correction && shift.iter().all(|shift| shift.is_finite()) {
-            add_scaled(plan.bias.insert(bias_of(self.graph, node, geometry.outputs)?), 1.0, &shift);
-        }
-        Ok(())
+        let weights = geometry.matrix(weights.tensor(self.graph, node).values()?.into_owned());
+        let (weights, shift) =
+            Layer { geometry, weights, format, exact: &exact, noisy, settings: self.settings }.fit()?;
+        plan.weights = Some(Arc::new(weights));
+        if self.settings.bias_correction { shift_bias(self.graph, node, plan, &shift) } else { Ok(()) }
     }
 
     /// Runs a node in both models. `taken` has its first operands in the quantized one, if those are known.
-    fn advance(&mut self, node: &Node, plan: &NodePlan, taken: Option<&[Tensor]>, dead: &[ValueId]) -> Result<()> {
+    /// If it is `to_correct`, the quantized model's result is left without its activation and its rounding.
+    fn advance(
+        &mut self,
+        node: &Node,
+        plan: &NodePlan,
+        taken: Option<Vec<Tensor>>,
+        to_correct: bool,
+        dead: &[ValueId],
+    ) -> Result<()> {
+        let mut twin = node.clone();
+        twin.op = node.op.with_activation(Activation::None).filter(|_| to_correct).unwrap_or(twin.op);
         let variant =
-            plan.scheme.weights().map(|format| Variant::new(self.graph, node, plan, format)).transpose()?.flatten();
+            plan.scheme.weights().map(|format| Variant::new(self.graph, &twin, plan, format)).transpose()?.flatten();
         let variant_program =
             variant.as_ref().map(|variant| Program::new(&variant.module, Kernels::Litert)).transpose()?;
         let sessions = || (self.program.session(), variant_program.as_ref().map(Program::session));
+        // Moving data keeps it on its grid.
+        let is_moved =
+            only_selects(&node.op) && real_operands(self.graph, node).all(|(_, it)| self.graph.constant(it).is_none());
         let mut runs = std::mem::take(&mut self.runs);
-        runs.par_iter_mut().enumerate().try_for_each_init(sessions, |(float, other), (index, run)| -> Result<()> {
+        let taken: Vec<_> = taken.map_or_else(|| vec![None; runs.len()], |taken| taken.into_iter().map(Some).collect());
+        runs.par_iter_mut().zip(taken).try_for_each_init(sessions, |(float, other), (run, taken)| -> Result<()> {
             let exact = self.run(float, node, &operands(self.graph, node, &run.exact))?;
-            let converted = self.converted_operands(node, &run.noisy, taken.map(|taken| &taken[index]))?;
+            let converted = self.converted_operands(node, &run.noisy, taken.as_ref())?;
             let converted: Vec<_> = converted.iter().map(Option::as_ref).collect();
             let noisy = match variant.as_ref().zip(other.as_mut()) {
                 Some((variant, session)) => variant.run(session, &converted)?,
+                None if to_correct => tflc_runtime::evaluate(&twin.op, &converted)?,
                 None => self.run(float, node, &converted)?,
             };
+            // Freed at once, the operands' memory serves the next sample's results.
+            run.forget(dead);
             for ((value, exact), noisy) in node.outputs.iter().zip(exact).zip(noisy) {
-                // Moving data keeps it on its grid.
-                let grid =
-                    self.grid(*value).filter(|_| !crate::roles::only_selects(&node.op) || !self.is_rounded(node));
+                let grid = self.grid(*value).filter(|_| !is_moved && !to_correct);
                 (run.exact[value.index()], run.noisy[value.index()]) = (Some(exact), Some(snap(noisy, grid)?));
             }
-            dead.iter().for_each(|value| (run.exact[value.index()], run.noisy[value.index()]) = (None, None));
             Ok(())
         })?;
         self.runs = runs;
         Ok(())
     }
 
-    fn is_rounded(&self, node: &Node) -> bool {
-        crate::roles::real_operands(self.graph, node).all(|(_, value)| self.graph.constant(value).is_none())
+    /// Shifts each channel of a node's unfinished results by what removes its mean error, and gives the shifts.
+    fn correct(&mut self, node: &Node, channels: usize) -> Result<Vec<f32>> {
+        let (at, grid) = (node.outputs[0].index(), self.grid(node.outputs[0]));
+        let active = active_range(self.graph, node);
+        let results = self.runs.par_iter().filter_map(|run| run.exact[at].as_ref().zip(run.noisy[at].as_ref()));
+        let tallies: Vec<_> =
+            results.map(|(exact, sums)| Tally::new(exact, sums, channels, active, grid)).collect::<Result<_>>()?;
+        let shift = Tally::shift(&tallies, channels);
+        let unfinished = self.runs.par_iter_mut().filter_map(|run| run.noisy[at].as_mut());
+        unfinished
+            .try_for_each(|sums| finish(sums, &shift, node.op.activation(), grid).map(|result| *sums = result))?;
+        Ok(shift)
     }
 
     fn converted_operands(&self, node: &Node, values: &Values, first: Option<&Tensor>) -> Result<Vec<Option<Tensor>>> {

@@ -77,7 +77,8 @@ fn set_wide(graph: &Graph, plan: &mut GraphPlan, node: &Node, kernels: Kernels) 
     let is_table = is_lookup(&node.op) && !weight_operands(graph, node).is_empty();
     let (wanted, reason) = match (plan[node.id].scheme.int(), kernels.allows_float()) {
         (None, _) | (Some(IntType::Uint8), false) => return,
-        (_, false) if is_table => return,
+        // A table is weights, and 16 bits would double its size.
+        (_, false) if is_table => return (plan[node.id].scheme, plan[node.id].reason) = (Scheme::INT8, None),
         (_, true) if is_table => (Scheme::Dynamic(WeightFormat::INT8), Reason::RowScales),
         (_, true) => (Scheme::Float, Reason::Transformer),
         (_, false) => (Scheme::INT16, Reason::Transformer),

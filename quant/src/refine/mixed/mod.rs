@@ -1,0 +1,157 @@
+//! `--quantize mixed`: chooses each layer's precision to meet a goal for accuracy or size.
+//!
+//! Every trial is an ordinary int8 conversion with generated rules, so the recipe of the chosen one gives the same file.
+
+mod ladder;
+
+use super::judge::Judge;
+use super::methods::Settings;
+use super::split::Split;
+use super::transformer;
+use crate::job::Job;
+use crate::plan::Reason;
+use crate::{Calibration, Mode, Progress, QuantError, Recipe, Result, Summary};
+use ladder::{Change, Ladder, Step};
+use tflc_ir::Module;
+use tflc_runtime::Samples;
+
+/// How far above the goal to aim, as the few samples that judge give only an estimate.
+const MARGIN_DB: f64 = 0.5;
+/// The most conversions that look for the fewest steps.
+const MOST_TRIALS: usize = 6;
+/// For a goal of size alone, the share of all noise that a layer's activations must cause to get the slow 16 bits.
+const WORTH_WIDENING: f64 = 0.05;
+
+struct Trial {
+    module: Module,
+    summary: Summary,
+    recipe: Recipe,
+    db: f64,
+    bytes: u64,
+}
+
+struct Search<'a> {
+    module: &'a Module,
+    /// Of int8, without the goal.
+    recipe: Recipe,
+    samples: &'a dyn Samples,
+    judge: Judge<'a>,
+    ladder: Ladder,
+    progress: &'a Progress<'a>,
+}
+
+pub(crate) fn search(
+    module: &Module,
+    goal: &Recipe,
+    calibration: Calibration,
+    progress: &Progress,
+) -> Result<(Module, Summary)> {
+    let Calibration::Data(samples) = calibration else { return Err(QuantError::MixedNeedsSamples) };
+    let recipe = Recipe { mode: Some(Mode::Int8), min_sqnr: None, max_size: None, ..goal.clone() };
+    let (split, settings) = (Split::new(samples), Settings::of(goal));
+    let mut job = Job::new(module.clone(), &recipe, calibration, progress)?;
+    job.measure()?;
+    let mut plan = job.plan()?;
+    if settings.transformers {
+        transformer::widen(&mut plan, &job.module);
+    }
+    let ladder = Ladder::measure(&job.module, &plan, &split.fitting.at_most(settings.probed_samples()), progress)?;
+    let judge = Judge::new(&job.module, &split.judging, progress)?;
+    let Trial { module, mut summary, recipe, db, bytes } =
+        Search { module, recipe: recipe.clone(), samples, judge, ladder, progress }
+            .run(goal.min_sqnr, goal.max_size)?;
+    let outcome = format!("{db:.1} dB on {}, in {bytes} bytes", split.describe(split.judging.len()));
+    if goal.min_sqnr.is_some_and(|least| db < least) || goal.max_size.is_some_and(|most| bytes > most) {
+        return Err(QuantError::GoalMissed(outcome));
+    }
+    let by_rule = Reason::Rule.to_string();
+    summary
+        .exceptions
+        .iter_mut()
+        .filter(|it| it.reason == by_rule)
+        .for_each(|it| it.reason = "the goal or a rule calls for it".into());
+    summary.notes.push(format!("the goal is met: {outcome}"));
+    Ok((module, Summary { mode: Mode::Mixed, recipe: Some(recipe), ..summary }))
+}
+
+impl Search<'_> {
+    /// The trial that meets the goal best, or else comes nearest to it.
+    fn run(&self, min_db: Option<f64>, max_bytes: Option<u64>) -> Result<Trial> {
+        let Some(max_bytes) = max_bytes else {
+            return self.fewest_steps(&self.ladder.steps, min_db.unwrap_or(0.0), None);
+        };
+        let smallest = self.trial(&[])?;
+        let mut spare = max_bytes.saturating_sub(smallest.bytes);
+        loop {
+            let steps = self.affordable(spare, min_db.is_some());
+            if steps.is_empty() || min_db.is_some_and(|least| smallest.db >= least + MARGIN_DB) {
+                return Ok(smallest);
+            }
+            let trial = match min_db {
+                Some(least) => self.fewest_steps(&steps, least, Some(&smallest))?,
+                None => self.trial(&steps)?,
+            };
+            if trial.bytes <= max_bytes {
+                return Ok(if trial.db >= smallest.db { trial } else { smallest });
+            }
+            spare = steps.iter().map(|step| step.bytes).sum::<u64>().saturating_sub(2 * (trial.bytes - max_bytes));
+        }
+    }
+
+    /// The best steps that fit into `spare` bytes. Those that cost much time are taken only if they are `needed`.
+    fn affordable(&self, mut spare: u64, needed: bool) -> Vec<Step> {
+        let mut noise: f64 = self.ladder.steps.iter().map(|step| step.gain).sum();
+        let fits = |step: &Step| {
+            let is_worthwhile = match step.change {
+                Change::EightBitWeights => true,
+                Change::WideActivations => needed || step.gain > WORTH_WIDENING * noise,
+                Change::Float => needed,
+            };
+            let takes = is_worthwhile && step.bytes < spare;
+            if takes {
+                (spare, noise) = (spare - step.bytes, noise - step.gain);
+            }
+            takes
+        };
+        self.ladder.steps.iter().copied().filter(fits).collect()
+    }
+
+    /// Takes as few of the first `steps` as reach `min_db`. Each trial corrects the estimates for the next.
+    fn fewest_steps(&self, steps: &[Step], min_db: f64, none_taken: Option<&Trial>) -> Result<Trial> {
+        let all: f64 = self.ladder.steps.iter().map(|step| step.gain).sum();
+        let estimate = |count: usize| {
+            super::judge::decibels((all - steps[..count].iter().map(|step| step.gain).sum::<f64>()).max(0.0))
+        };
+        let mut offset = none_taken.map_or(0.0, |trial| trial.db - estimate(0));
+        // Fewer than `low` steps are known to fail, and `high` steps to do.
+        let (mut low, mut high, mut best) = (usize::from(none_taken.is_some()), steps.len() + 1, None::<Trial>);
+        for round in 1.. {
+            let guess =
+                (low..high).find(|&count| count <= steps.len() && estimate(count) + offset >= min_db + MARGIN_DB);
+            // Once the trials are used up without success, larger strides lead to the top of the ladder.
+            let stride = if round < MOST_TRIALS / 2 || high <= steps.len() { low } else { low.midpoint(high) };
+            let count = guess.unwrap_or(high - 1).max(stride).min(high - 1);
+            let trial = self.trial(&steps[..count])?;
+            offset = (trial.db - estimate(count)).clamp(-20.0, 20.0);
+            let reaches = trial.db >= min_db + MARGIN_DB;
+            (low, high) = if reaches { (low, count) } else { (count + 1, high) };
+            let is_close = reaches && trial.db < min_db + 2.0 * MARGIN_DB;
+            best = best.filter(|best| !reaches && best.db >= trial.db).or(Some(trial));
+            if low >= high || is_close || (round >= MOST_TRIALS && high <= steps.len()) {
+                break;
+            }
+        }
+        Ok(best.expect("there is at least one trial"))
+    }
+
+    fn trial(&self, steps: &[Step]) -> Result<Trial> {
+        let mut recipe = self.recipe.clone();
+        // The user's rules come last, so that they win.
+        recipe.rules.splice(0..0, self.ladder.rules(steps));
+        let (module, summary) =
+            crate::quantize(self.module.clone(), &recipe, Calibration::Data(self.samples), self.progress)?;
+        // A model that cannot be written is refused later, with the cause.
+        let bytes = tflc_ir::tflite::write(&module, std::io::sink()).unwrap_or(0);
+        Ok(Trial { db: self.judge.score(&module)?, bytes, module, summary, recipe })
+    }
+}
