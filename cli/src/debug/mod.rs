@@ -7,7 +7,7 @@ mod print;
 use fix::Fix;
 use serde::Serialize;
 use tflc_quant::compare::{Closeness, decibels};
-use tflc_quant::debug::{self, Distribution, Finding, Layer};
+use tflc_quant::debug::{self, Cause, Distribution, Finding, Layer};
 use tflc_runtime::Samples;
 
 use crate::convert::options::one_of;
@@ -114,14 +114,21 @@ impl DebugReport {
             };
             return format!("{state} No layer stands out.{spread}");
         };
-        let alike = match self.findings.iter().filter(|finding| finding.cause == first.cause).count() - 1 {
-            0 => String::new(),
-            others => format!(", as in {}", text::count(others, "other layer")),
-        };
-        format!(
-            "{state} The main culprit is {}, and the likely cause is {}{alike}.",
-            text::names([&*first.name]),
-            first.cause.title()
-        )
+        let (name, cause) = (text::names([&*first.name]), self.cause_with_count(first.cause));
+        let mut verdict = format!("{state} The main culprit is {name}, and the likely cause is {cause}.");
+        // After a defect, the other findings are mostly its consequences.
+        let mut others = self.findings.iter().filter(|other| other.cause != first.cause && !first.cause.is_defect());
+        if let Some(other) = others.next() {
+            verdict +=
+                &format!(" Next comes {}, with {}.", text::names([&*other.name]), self.cause_with_count(other.cause));
+        }
+        verdict
+    }
+
+    fn cause_with_count(&self, cause: Cause) -> String {
+        match self.findings.iter().filter(|finding| finding.cause == cause).count() {
+            0 | 1 => cause.title().into(),
+            count => format!("{}, as in {}", cause.title(), text::count(count - 1, "other layer")),
+        }
     }
 }

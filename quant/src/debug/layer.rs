@@ -49,7 +49,8 @@ impl Layer {
     pub(super) fn new(subject: &Subject, study: &Study, total_harm: f64) -> Self {
         let Study { value, grid, ref sums, harm } = *study;
         let part = |part| sums.part(part).map(Noise::db);
-        let gain = |harm: f64| if harm > 0.0 { Noise::db_of_ratio((1.0 - harm / total_harm).max(0.0)) } else { 0.0 };
+        let gain =
+            if study.loss() > 0.0 { Noise::db_of_ratio((1.0 - study.loss() / total_harm).max(0.0)) } else { 0.0 };
         Self {
             name: name(subject, value),
             tensor: subject.candidate.origin_of(value).to_string(),
@@ -69,7 +70,7 @@ impl Layer {
             range: sums.range(),
             grid: grid.map(Affine::range),
             output_db: harm.map(Noise::db_of_ratio),
-            gain_db: harm.map(gain),
+            gain_db: harm.map(|_| gain),
         }
     }
 }

@@ -115,7 +115,7 @@ impl<'a> Matcher<'a> {
 
     fn choose(&self, sessions: &mut Sessions, node: &Node, value: ValueId, computed: &Tensor) -> Option<Anchor> {
         if is_conversion(&self.subject.candidate.node(node.id).op) {
-            return self.anchors.get(&node.inputs[0]).copied();
+            return self.anchors.get(&node.inputs[0]).map(|source| self.anchor(source.value, source.rescaled));
         }
         let proposed = self.proposals(node, computed);
         let closest = self.closest(computed, &proposed);

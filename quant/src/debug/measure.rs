@@ -41,6 +41,7 @@ struct Counts {
     clipped: usize,
     not_zero: usize,
     erased: usize,
+    coarse: usize,
 }
 
 /// Gives how close each output is, and a study of each layer.
@@ -113,6 +114,7 @@ impl Sums {
         self.counts.clipped += other.counts.clipped;
         self.counts.not_zero += other.counts.not_zero;
         self.counts.erased += other.counts.erased;
+        self.counts.coarse += other.counts.coarse;
     }
 
     pub fn part(&self, part: Part) -> Option<Noise> {
@@ -133,6 +135,11 @@ impl Sums {
         self.counts.clipped as f64 / self.counts.all.max(1) as f64
     }
 
+    /// The share of the non-zero values that lie within a few steps of zero, where rounding changes them a lot.
+    pub fn coarse(&self) -> f64 {
+        self.counts.coarse as f64 / self.counts.not_zero.max(1) as f64
+    }
+
     /// The share of the non-zero values that round to zero.
     pub fn erased(&self) -> f64 {
         self.counts.erased as f64 / self.counts.not_zero.max(1) as f64
@@ -140,6 +147,11 @@ impl Sums {
 }
 
 impl Study {
+    /// The harm, as it counts in shares. Beyond a point, outputs cannot be lost any further.
+    pub fn loss(&self) -> f64 {
+        const TOTAL: f64 = 10.0;
+        self.harm.unwrap_or(0.0).min(TOTAL)
+    }
     /// The width of the values over that of the grid. Calibration makes it about 1.
     pub fn coverage(&self) -> Option<f32> {
         self.grid.map(|grid| self.sums.range().span() / grid.range().span())
@@ -156,6 +168,7 @@ impl Counts {
             clipped: count(&|value| value < range.min - half_step || value > range.max + half_step),
             not_zero: count(&|value| value != 0.0),
             erased: count(&|value| value != 0.0 && value.abs() < half_step),
+            coarse: count(&|value| value != 0.0 && value.abs() < 4.0 * grid.scale),
         }
     }
 }

@@ -59,8 +59,8 @@ pub fn analyze(
 
     let (outputs, mut studies) = measure::layers(&subject)?;
     probe::harm(&subject, &mut studies)?;
-    let findings = culprits::find(&subject, &studies)?;
-    let total: f64 = studies.iter().filter_map(|study| study.harm).sum();
+    let findings = culprits::find(&subject, &studies, Closeness::worst_db(&outputs))?;
+    let total: f64 = studies.iter().map(measure::Study::loss).sum();
     Ok(Analysis {
         outputs,
         layers: studies.iter().map(|study| Layer::new(&subject, study, total)).collect(),

@@ -11,7 +11,8 @@ use tflc_ir::{Node, Tensor, ValueId};
 use super::measure::Study;
 use super::subject::{Sessions, Subject, Values, is_repeatable};
 use super::trace::{Part, Trace};
-use super::values::{noise, shifted};
+use super::values::{clamped, noise, shifted};
+use crate::Range;
 use crate::compare::{Noise, Result};
 
 /// Work is counted in multiply-adds. These are what one result element and one call are worth.
@@ -30,8 +31,9 @@ pub type Probe = (ValueId, Option<Part>);
 
 /// Sets [`Study::harm`] for every layer that the ration reaches, the likeliest first.
 pub fn harm(subject: &Subject, studies: &mut [Study]) -> Result<()> {
-    let prober = Prober::new(subject);
-    let suspicion = |study: &Study| study.sums.alone.ratio().max(study.sums.erased().powi(2));
+    let prober = Prober::new(subject, studies);
+    // A few huge values hide a large error in all others. The power puts the usual tenth of coarse values at 40 dB.
+    let suspicion = |study: &Study| study.sums.alone.ratio().max(study.sums.coarse().powi(4));
     let (mut suspects, exact): (Vec<_>, Vec<_>) =
         studies.iter_mut().partition(|study| study.sums.alone.ratio() > NEGLIGIBLE_RATIO || study.sums.erased() > 0.0);
     exact.into_iter().for_each(|study| study.harm = Some(0.0));
@@ -59,10 +61,11 @@ pub fn harm(subject: &Subject, studies: &mut [Study]) -> Result<()> {
 }
 
 /// For each of these layers, the part of its error that does the most harm.
-pub fn worst_parts(subject: &Subject, studies: &[&Study]) -> Result<Vec<Part>> {
+pub fn worst_parts(subject: &Subject, studies: &[Study], layers: &[usize]) -> Result<Vec<Part>> {
     /// Telling the parts apart takes fewer samples than ranking the layers.
     const SAMPLES: usize = 4;
-    let prober = Prober::new(subject);
+    let prober = Prober::new(subject, studies);
+    let studies: Vec<&Study> = layers.iter().map(|&layer| &studies[layer]).collect();
     let parts = |study: &Study| {
         let ratio = |part: &Part| study.sums.part(*part).map_or(0.0, Noise::ratio);
         let mut parts: Vec<Part> = Part::ALL.into_iter().filter(|part| ratio(part) > 0.0).collect();
@@ -91,11 +94,13 @@ struct Prober<'a> {
     ends: HashMap<ValueId, usize>,
     /// The cost of running from each position to the end.
     tails: Vec<f64>,
+    /// Where each quantized value saturates, as it would with a grid that clips none of its own values.
+    limits: HashMap<ValueId, Range>,
     ration: f64,
 }
 
 impl<'a> Prober<'a> {
-    fn new(subject: &'a Subject<'a>) -> Self {
+    fn new(subject: &'a Subject<'a>, studies: &[Study]) -> Self {
         let twin = subject.twin;
         let cost = |node: &Node| {
             let elements: f64 =
@@ -115,7 +120,16 @@ impl<'a> Prober<'a> {
         let is_sized = twin.inputs().iter().all(|port| twin.shape(port.value).is_static());
         let least = if is_sized { MIN_RATION } else { MAX_SAMPLES as f64 * tails[0] };
         let ration = (subject.samples.len() as f64 * tails[0]).max(least);
-        Self { subject, targets: targets(subject), starts, ends, tails, ration }
+        let limit = |study: &Study| Some((study.value, study.grid?.range().hull(study.sums.range())));
+        Self {
+            subject,
+            targets: targets(subject),
+            limits: studies.iter().filter_map(limit).collect(),
+            starts,
+            ends,
+            tails,
+            ration,
+        }
     }
 
     fn start(&self, value: ValueId) -> usize {
@@ -175,9 +189,13 @@ impl<'a> Prober<'a> {
             if is_repeatable(&node.op) && node.inputs.iter().any(|input| changed.contains_key(input)) {
                 let known = |input| changed.get(&input).or(trace.ideal.get(&input));
                 let results = self.subject.run_twin(sessions, node, known).ok()?;
-                changed.extend(
-                    node.outputs.iter().zip(results).map(|(&result, gave)| (result, trace.corrected(result, gave))),
-                );
+                for (&result, gave) in node.outputs.iter().zip(results) {
+                    let tensor = trace.corrected(result, gave);
+                    changed.insert(
+                        result,
+                        self.limits.get(&result).map_or(tensor.clone(), |&limits| clamped(&tensor, limits)),
+                    );
+                }
                 for input in
                     node.inputs.iter().filter(|input| self.ends[input] == position && !self.targets.contains(input))
                 {

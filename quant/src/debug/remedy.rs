@@ -24,10 +24,7 @@ pub fn recipes(subject: &Subject, studies: &[Study], findings: &[Finding]) -> Ve
         ..Recipe::default()
     };
     // The other findings follow from these, and say nothing about a sound conversion.
-    if matches!(
-        first.cause,
-        Cause::Calibration | Cause::BiasScale | Cause::UnequalScales | Cause::WrongWeights | Cause::ZeroPoint
-    ) {
+    if first.cause.is_defect() {
         return vec![plain];
     }
     let step = |rule: &dyn Fn(&Finding) -> Vec<Rule>| {

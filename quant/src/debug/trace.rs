@@ -53,7 +53,10 @@ impl<'a> Trace<'a> {
         let results = subject.run_twin(sessions, node, |value| self.ideal.get(&value))?;
         let copies = is_conversion(&subject.candidate.node(node.id).op);
         for (&value, computed) in node.outputs.iter().zip(results) {
-            let anchor = subject.anchors.get(&value).filter(|_| !copies);
+            let anchor = subject
+                .anchors
+                .get(&value)
+                .filter(|&anchor| !copies || subject.anchors.get(&node.inputs[0]) != Some(anchor));
             let ideal = anchor.and_then(|anchor| anchor.ideal(&computed, &self.reference));
             self.computed.extend(ideal.is_some().then(|| (value, computed.clone())));
             self.ideal.insert(value, ideal.unwrap_or(computed));

@@ -40,9 +40,14 @@ fn mapped(tensor: &Tensor, f: impl Fn(f32) -> f32) -> Tensor {
     like(tensor, results)
 }
 
-pub fn clipped(tensor: &Tensor, grid: Option<Affine>) -> Tensor {
-    let Some(range) = grid.map(Affine::range) else { return tensor.clone() };
+pub fn clamped(tensor: &Tensor, range: Range) -> Tensor {
     mapped(tensor, |value| range.clamp(value))
+}
+
+/// Values within half a step of the grid's ends are only rounded.
+pub fn clipped(tensor: &Tensor, grid: Option<Affine>) -> Tensor {
+    let Some(grid) = grid else { return tensor.clone() };
+    clamped(tensor, Range::new(grid.range().min - grid.scale / 2.0, grid.range().max + grid.scale / 2.0))
 }
 
 /// Clipped and rounded.

@@ -8,7 +8,7 @@ const culprits = new Map(report.findings.map((finding) => [finding.layer, findin
 const layers = report.layers.map((layer, index) => ({ ...layer, ...distributions[index], index }));
 
 const decibels = (value) => (value >= EXACT_DB ? "exact" : value.toFixed(1));
-const brief = (value) => String(Number(value.toPrecision(3)));
+const brief = (value) => (Math.abs(value) >= 1e5 ? value.toExponential(1) : String(Number(value.toPrecision(3))));
 const COLUMNS = [
   ["index", "#", "Order of execution", String],
   ["name", "Layer", "The layer's TensorFlow name", String],
@@ -25,6 +25,11 @@ const COLUMNS = [
 
 function add(parent, tag, text = "", properties = {}) {
   return parent.appendChild(Object.assign(document.createElement(tag), { textContent: text }, properties));
+}
+
+/** Adds text in which names stand between backticks. */
+function addSentences(parent, text) {
+  text.split("`").forEach((piece, index) => add(parent, index % 2 ? "code" : "span", piece));
 }
 
 function draw(svg, tag, attributes, text = "") {
@@ -50,11 +55,12 @@ function label(svg, x, y, anchor, text) {
 
 function showVerdict() {
   byId("subject").textContent = content.subject;
-  byId("summary").textContent = report.verdict;
+  addSentences(byId("summary"), report.verdict);
   for (const finding of content.main_layers.map((layer) => culprits.get(layer))) {
     const item = add(byId("findings"), "li");
     add(item, "button", finding.name, { onclick: () => choose(layers[finding.layer], true) });
-    add(item, "span", ` ${finding.explanation} `);
+    add(item, "span", ` (${Math.round(100 * finding.share)}% of the error)`, { className: "muted" });
+    addSentences(item, ` ${finding.explanation} `);
     add(item, "span", finding.advice, { className: "muted" });
   }
   byId("fix").hidden = !report.recipe;
@@ -148,7 +154,8 @@ function choose(layer, reveal) {
   byId("facts").textContent =
     `${layer.op}, ${layer.type}. Values from ${span(layer.range)}` +
     (layer.grid ? `, quantized from ${span(layer.grid)}: ${layer.levels_used} levels in use, ${clipped}.` : ".");
-  byId("blame").textContent = culprits.get(layer.index)?.explanation ?? "";
+  byId("blame").replaceChildren();
+  addSentences(byId("blame"), culprits.get(layer.index)?.explanation ?? "");
   drawAlong();
   drawHistogram(layer);
   drawChannels(layer);
@@ -180,7 +187,12 @@ function buildTable() {
     const className = culprits.has(layer.index) ? "culprit" : "";
     layer.row = add(byId("rows"), "tr", "", { className, title: layer.name, tabIndex: 0 });
     layer.row.onclick = layer.row.onfocus = () => choose(layer, false);
-    for (const [key, , , format] of COLUMNS) add(layer.row, "td", layer[key] === null ? "" : format(layer[key]));
+    for (const [key, , , format] of COLUMNS) {
+      // A long name is cut at its start, by a right-to-left cell, which `bdi` keeps from reordering it.
+      const cell = add(layer.row, "td");
+      if (key === "name") add(cell, "bdi", layer.name, { dir: "ltr" });
+      else if (layer[key] !== null) cell.textContent = format(layer[key]);
+    }
   }
   byId("search").oninput = showRows;
   showRows();

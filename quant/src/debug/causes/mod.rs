@@ -24,6 +24,7 @@ pub enum Cause {
     BiasScale,
     UnequalScales,
     WrongWeights,
+    OtherFunction,
     CoarseWeights,
     ZeroPoint,
     Clipping,
@@ -44,6 +45,7 @@ impl Cause {
             Self::BiasScale => "a wrong bias scale",
             Self::UnequalScales => "scales that should be equal and are not",
             Self::WrongWeights => "weights that are not the reference's",
+            Self::OtherFunction => "a layer that computes something else than the reference's",
             Self::CoarseWeights => "weights that are rounded too coarsely",
             Self::ZeroPoint => "a wrong zero point",
             Self::Clipping => "clipping, by a scale that is too small",
@@ -51,10 +53,23 @@ impl Cause {
             Self::Mask => "a mask that stretches the range",
             Self::SharedScale => "a shared scale",
             Self::OutlierChannel => "an outlier channel",
-            Self::SmallValues => "small values that round to zero",
+            Self::SmallValues => "a few large values that leave the small ones no levels",
             Self::Rounding => "rounding",
             Self::Kernel => "the integer arithmetic inside the operator",
         }
+    }
+
+    /// Whether the conversion itself went wrong, as opposed to a layer being hard to quantize.
+    pub fn is_defect(self) -> bool {
+        matches!(
+            self,
+            Self::Calibration
+                | Self::BiasScale
+                | Self::UnequalScales
+                | Self::WrongWeights
+                | Self::OtherFunction
+                | Self::ZeroPoint
+        )
     }
 
     pub fn advice(self) -> &'static str {
@@ -65,7 +80,9 @@ impl Cause {
             Self::BiasScale | Self::UnequalScales | Self::ZeroPoint => {
                 "Convert again: the file was edited, or its converter is at fault."
             }
-            Self::WrongWeights => "Convert again, and make sure that both models come from the same training run.",
+            Self::WrongWeights | Self::OtherFunction => {
+                "Convert again, and make sure that both models come from the same graph and training run."
+            }
             Self::CoarseWeights => {
                 "Give the weights more bits or a scale for each channel, or leave the layer in float."
             }
@@ -103,7 +120,7 @@ impl<'a> Examiner<'a> {
 
     /// Explains a layer whose error does its harm mostly through this `part`.
     pub fn explain(&self, layer: usize, part: Part) -> Blame {
-        let blame = match part {
+        let blame = self.mask(layer).unwrap_or_else(|| match part {
             Part::Weights => self.weights(layer),
             Part::Clipping => self.clipping(layer),
             Part::Rounding => self.rounding(layer),
@@ -115,7 +132,7 @@ impl<'a> Examiner<'a> {
                     format!("It rounds values inside itself, which alone leaves {db} of its result."),
                 )
             }
-        };
+        });
         Blame { harm: self.harm(layer), ..blame }
     }
 
@@ -124,7 +141,7 @@ impl<'a> Examiner<'a> {
     }
 
     fn harm(&self, layer: usize) -> f64 {
-        self.studies[layer].harm.unwrap_or(0.0)
+        self.studies[layer].loss()
     }
 
     /// The candidate's node. An input has none.
@@ -153,7 +170,13 @@ fn from_to(range: Range) -> String {
 }
 
 fn percent(share: f64) -> String {
-    if share >= 0.095 { format!("{:.0}%", 100.0 * share) } else { format!("{:.1}%", 100.0 * share) }
+    if (1e-9..1e-3).contains(&share) {
+        "under 0.1%".into()
+    } else if share >= 0.095 {
+        format!("{:.0}%", 100.0 * share)
+    } else {
+        format!("{:.1}%", 100.0 * share)
+    }
 }
 
 /// How many times the greatest magnitude exceeds the median one, and where it is. Magnitudes of zero do not count.

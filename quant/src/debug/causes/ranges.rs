@@ -56,11 +56,14 @@ impl Examiner<'_> {
     pub(super) fn clipping(&self, layer: usize) -> Blame {
         let study = &self.studies[layer];
         let Some(grid) = study.grid.filter(|_| !self.is_input(layer)) else { return self.foreign_input(layer) };
-        let facts =
-            format!("{}, so {} of them are clipped.", self.values_and_grid(layer), percent(study.sums.clipped()));
+        let facts = format!(
+            "{}, which clips {} of the values.",
+            self.values_and_grid(layer),
+            percent(study.sums.clipped().max(1e-6))
+        );
         let fitting = Affine::covering(grid.int, study.sums.range(), 0.0);
         // A range that is wide enough, but lies in the wrong place.
-        if fitting.scale < 1.25 * grid.scale
+        if (LOOSE_COVERAGE..1.25).contains(&(fitting.scale / grid.scale))
             && fitting.zero_point.abs_diff(grid.zero_point) as f32 > grid.int.steps() / 8.0
         {
             let explanation =
@@ -71,7 +74,7 @@ impl Examiner<'_> {
     }
 
     pub(super) fn rounding(&self, layer: usize) -> Blame {
-        let special = self.mask(layer).or_else(|| self.shared_scale(layer)).or_else(|| self.loose_range(layer));
+        let special = self.shared_scale(layer).or_else(|| self.loose_range(layer));
         special.or_else(|| self.small_values(layer)).or_else(|| self.outlier_channel(layer)).unwrap_or_else(|| {
             let db = self.part_db(layer, Part::Rounding);
             self.blame(
@@ -82,45 +85,57 @@ impl Examiner<'_> {
         })
     }
 
+    /// How many levels the layer's float values span.
+    fn levels(&self, layer: usize) -> String {
+        let study = &self.studies[layer];
+        let range = study.sums.range();
+        match study.grid.map_or(0, |grid| grid.code(range.max) - grid.code(range.min)) {
+            0 => "a single level".into(),
+            steps => format!("{} levels", steps + 1),
+        }
+    }
+
     fn step(&self, layer: usize) -> String {
         brief(self.studies[layer].grid.map_or(0.0, |grid| grid.scale))
     }
 
-    fn mask(&self, layer: usize) -> Option<Blame> {
+    /// Blames the layer that hands masked logits to a softmax. TensorFlow gives its range to layers before it too.
+    pub(super) fn mask(&self, layer: usize) -> Option<Blame> {
         /// The exponential of this is zero for any purpose, so no real logit lies below it.
         const MASKED: f32 = -100.0;
-        let range = self.studies[layer].sums.range();
-        let exponentiates =
-            |op: &Op| matches!(op, Op::Softmax { .. } | Op::LogSoftmax | Op::Unary(Unary::Exp | Unary::Logistic));
-        let grid = self.studies[layer].grid?.range();
-        (grid.min < MASKED && grid.min < -4.0 * range.max && self.leads_to(layer, exponentiates)).then(|| {
-            let (mask, step) = (brief(range.min.min(grid.min)), self.step(layer));
-            let explanation = format!("A mask puts values near {mask} beside the logits of a softmax. That makes one step {step}, which erases the logits.");
-            self.blame(layer, Cause::Mask, explanation)
-        })
+        let spans_mask = |layer: &usize| {
+            self.studies[*layer].grid.map(Affine::range).is_some_and(|grid| grid.min < MASKED.min(-4.0 * grid.max))
+        };
+        let exponentiates = |op: &Op| matches!(op, Op::Softmax { .. } | Op::LogSoftmax | Op::Unary(Unary::Exp));
+        let mut logits = self.source_of_next(Some(layer).filter(spans_mask)?, exponentiates)?;
+        while let Some(node) =
+            self.subject.candidate.producer(logits).filter(|node| node.op == Op::Reshape || is_conversion(&node.op))
+        {
+            logits = node.inputs[0];
+        }
+        let joined = self.layers.get(&logits).copied().filter(spans_mask).unwrap_or(layer);
+        let (mask, step) = (brief(self.studies[joined].grid?.range().min), self.step(joined));
+        let explanation = format!(
+            "A mask puts values near {mask} beside the logits of a softmax. That makes one step {step}, which erases the logits."
+        );
+        Some(self.blame(joined, Cause::Mask, explanation))
     }
 
-    /// Whether such an operator takes the layer's result, at most a few cheap steps later.
-    fn leads_to(&self, layer: usize, is_wanted: impl Fn(&Op) -> bool) -> bool {
+    /// The operand of the first such operator that the layer's result reaches within a few cheap steps.
+    fn source_of_next(&self, layer: usize, is_wanted: impl Fn(&Op) -> bool) -> Option<ValueId> {
+        const STEPS: usize = 6;
         let graph = self.subject.candidate;
         let mut values = vec![self.studies[layer].value];
-        for _ in 0..4 {
-            let users: Vec<_> = values
-                .iter()
-                .flat_map(|&value| graph.uses(value))
-                .take(MAX_NEIGHBOURS)
-                .map(|at| graph.node(at.node))
-                .collect();
-            if users.iter().any(|user| is_wanted(&user.op)) {
-                return true;
+        for _ in 0..STEPS {
+            let uses: Vec<_> = values.iter().flat_map(|&value| graph.uses(value)).take(MAX_NEIGHBOURS).collect();
+            if let Some(at) = uses.iter().filter(|at| is_wanted(&graph.node(at.node).op)).min_by_key(|at| at.node) {
+                return Some(graph.node(at.node).inputs[at.operand]);
             }
-            values = users
-                .into_iter()
-                .filter(|user| graph.multiply_adds(user) == 0)
-                .flat_map(|user| user.outputs.clone())
-                .collect();
+            let users = uses.into_iter().map(|at| graph.node(at.node));
+            values =
+                users.filter(|user| graph.multiply_adds(user) == 0).flat_map(|user| user.outputs.clone()).collect();
         }
-        false
+        None
     }
 
     /// Blames the operator that ties this layer's scale to that of much larger values.
@@ -139,10 +154,10 @@ impl Examiner<'_> {
                 if whole.span() * LOOSE_COVERAGE > study.sums.range().span() {
                     let (part, own) = (self.quoted_name(layer), from_to(study.sums.range()));
                     let explanation = format!(
-                        "It gives {part}, which runs {own}, one scale with values {}. One step is {}, which leaves that part {} levels.",
+                        "It gives {part}, which runs {own}, one scale with values {}. One step is {}, which leaves that part {}.",
                         from_to(whole),
                         self.step(layer),
-                        study.sums.levels_used()
+                        self.levels(layer)
                     );
                     return Some(self.blame(joined, Cause::SharedScale, explanation));
                 }
@@ -156,8 +171,7 @@ impl Examiner<'_> {
         let study = &self.studies[layer];
         let is_fixed = |node: &tflc_ir::Node| matches!(node.op.facts().scales, tflc_ir::op::Scales::FixedRange { .. });
         study.coverage().filter(|&coverage| coverage < LOOSE_COVERAGE && !self.node(layer).is_some_and(is_fixed))?;
-        let explanation =
-            format!("{}, so only {} levels are in use.", self.values_and_grid(layer), study.sums.levels_used());
+        let explanation = format!("{}, which leaves them {}.", self.values_and_grid(layer), self.levels(layer));
         Some(if self.is_input(layer) {
             self.foreign_input(layer)
         } else {
@@ -166,24 +180,25 @@ impl Examiner<'_> {
     }
 
     fn small_values(&self, layer: usize) -> Option<Blame> {
-        let study = &self.studies[layer];
+        let sums = &self.studies[layer].sums;
         let divides =
             |op: &Op| matches!(op, Op::Unary(Unary::Rsqrt | Unary::Sqrt | Unary::Log) | Op::Binary(Binary::Div, _));
-        let is_variance = study.sums.range().min >= 0.0 && self.leads_to(layer, divides);
-        let erased = study.sums.erased();
-        (is_variance || (erased > 0.5 && self.outlier_channel(layer).is_none())).then(|| {
-            let (greatest, step) = (brief(study.sums.range().magnitude()), self.step(layer));
-            let stakes = if is_variance {
-                " A root or a division follows, as in a normalization, and magnifies the error of small values."
-            } else {
-                ""
-            };
-            let explanation = format!(
-                "Its values reach {greatest}, so one step is {step}, and {} of them round to zero.{stakes}",
-                percent(erased)
-            );
-            self.blame(layer, Cause::SmallValues, explanation)
-        })
+        let is_variance = sums.range().min >= 0.0 && self.source_of_next(layer, divides).is_some();
+        let outlier = self.outlier_channel(layer);
+        if !(is_variance && sums.coarse() > 0.25 || sums.erased() > 0.5 && outlier.is_none()) {
+            return None;
+        }
+        let (greatest, step) = (brief(sums.range().magnitude()), self.step(layer));
+        let fate = match sums.erased() > 0.25 {
+            true => format!("{} of them round to zero", percent(sums.erased())),
+            false => format!("{} of them get four levels or fewer", percent(sums.coarse())),
+        };
+        let mut explanation = format!("Its values reach {greatest}, so one step is {step}, and {fate}.");
+        if is_variance {
+            explanation += " A root or a division follows, as after a layer norm's variance, and magnifies that.";
+        }
+        explanation.extend(outlier.map(|outlier| format!(" There is an outlier channel. {}", outlier.explanation)));
+        Some(self.blame(layer, Cause::SmallValues, explanation))
     }
 
     fn outlier_channel(&self, layer: usize) -> Option<Blame> {

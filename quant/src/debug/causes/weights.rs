@@ -7,7 +7,7 @@ use super::{Blame, Cause, Examiner, standout};
 use crate::compare::{Noise, brief, real};
 use crate::debug::trace::Part;
 use crate::debug::values::{floats, noise};
-use crate::roles::weight_operands;
+use crate::roles::{is_weighted, weight_operands};
 
 /// Rounding, however clever, leaves a weight within about this many steps of where it was.
 const MAX_ROUNDING_STEPS: f64 = 2.0;
@@ -48,18 +48,20 @@ impl Examiner<'_> {
                 format!("Rounding its weights{bits} leaves {db} of its result."),
             );
         }
-        let (layer, what) = match (self.rescaled_source(layer), compared) {
-            (Some(source), _) => {
-                return self.blame(
-                    source,
-                    Cause::WrongWeights,
-                    format!("{}, and the next layer expects values that fit.", self.values_and_grid(source)),
-                );
+        if let Some(source) = self.rescaled_source(layer) {
+            let explanation = format!("{}, and the next layer expects values that fit.", self.values_and_grid(source));
+            return self.blame(source, Cause::WrongWeights, explanation);
+        }
+        let (cause, what) = match compared {
+            Some(_) => {
+                (Cause::OtherFunction, "Its weights are right, so its bias or its options are not the reference's")
             }
-            (_, Some(_)) => (layer, "Its weights are right, so its bias or its options differ from the reference's"),
-            _ => (layer, "Its constants or its options differ from the reference's"),
+            None if self.node(layer).is_some_and(|node| is_weighted(&node.op)) => {
+                (Cause::WrongWeights, "Its weights or its bias are not the reference's")
+            }
+            None => (Cause::OtherFunction, "It differs from the reference, or the unmatched layers before it do"),
         };
-        self.blame(layer, Cause::WrongWeights, format!("{what}: with exact inputs, its result keeps {db}."))
+        self.blame(layer, cause, format!("{what}: with exact inputs, its result keeps {db}."))
     }
 
     /// Blames weights that differ from the reference's by more than rounding explains.
