@@ -111,6 +111,7 @@ impl Affine {
     }
 
     /// The nearest code. NaN, which no code can stand for, becomes zero.
+    #[inline]
     pub fn code(self, real: f32) -> i32 {
         let (low, high) = self.int.codes();
         ((real / self.scale).round() as i32).saturating_add(self.zero_point).clamp(low, high)

@@ -108,7 +108,11 @@ impl Kernels {
         let op = if is_lookup(&node.op) { &Op::EmbeddingLookup } else { &node.op };
         let shape = weight_operands(graph, node)[0].tensor(graph, node).shape();
         let grouped = match format.grouping {
-            Grouping::Tensor => !matches!(op, Op::DepthwiseConv2d(_)),
+            Grouping::Tensor => match op {
+                Op::DepthwiseConv2d(_) => false,
+                Op::Conv2d(_) => graph.shape(node.inputs[0]).size(-1) == shape.last().copied(),
+                _ => true,
+            },
             Grouping::Channel => contract::has_per_channel_kernel(op, DType::F32, format.dtype(), self.platform),
             Grouping::Block(size) => {
                 // With fewer rows, LiteRT takes a kernel that does not read the blocks' scales.
@@ -121,7 +125,12 @@ impl Kernels {
         let batch_axes = |dims: &[Dim]| dims.iter().rev().skip(2).filter(|dim| !dim.is_one()).count();
         let is_sound = !matches!(op, Op::BatchMatMul { .. })
             || graph.shape(node.outputs[0]).dims().is_some_and(|dims| batch_axes(dims) <= 1);
-        grouped && is_sound && contract::has_weighted_kernel(op, DType::F32, format.dtype(), self.platform)
+        // Its lookup expects each row of four-bit codes to start on a byte.
+        let splits_bytes = is_lookup(op) && format.bits == 4 && shape[1..].iter().product::<usize>() % 2 == 1;
+        grouped
+            && is_sound
+            && !splits_bytes
+            && contract::has_weighted_kernel(op, DType::F32, format.dtype(), self.platform)
     }
 
     fn runs_layer(self, graph: &Graph, node: &Node, int: IntType, format: WeightFormat) -> bool {

@@ -1,10 +1,15 @@
 //! Gives a value the type and scale that its consumer takes.
 
 use super::Rewriter;
+use super::floors::MAX_WIDE_CODE;
+use crate::roles::is_real;
+use crate::weights::PARALLEL_CHUNK;
 use crate::{Affine, IntType, Result};
 use half::f16;
 use half::slice::HalfFloatSliceExt;
+use rayon::prelude::*;
 use std::collections::HashSet;
+use tflc_ir::op::Binary;
 use tflc_ir::{DType, Op, Origin, Tensor, Type, ValueId};
 
 /// One QUANTIZE may refine a scale this many times before its 32-bit product overflows.
@@ -30,8 +35,27 @@ impl Rewriter<'_> {
                 let codes = codes(tensor, grid)?;
                 Ok(this.constant_like(value, codes, Some(grid.into())))
             }
+            (Some(grid), _) if is_real(this.graph, value) => {
+                let value = this.within_reach(value, grid);
+                Ok(if Affine::of(this.graph.ty(value)) == wanted { value } else { this.conversion(value, wanted) })
+            }
             _ => Ok(this.conversion(value, wanted)),
         })
+    }
+
+    /// QUANTIZE rounds to 32 bits before it clamps, so a float mask or sentinel could change its sign there.
+    fn within_reach(&mut self, mut value: ValueId, grid: Affine) -> ValueId {
+        let (extent, reach) = (self.plan[value].extent, MAX_WIDE_CODE * grid.scale);
+        if !self.allows_float && extent.min < -reach && extent.max <= reach {
+            // Far below, the rounding gives the least 32-bit number, which only a zero point would wrap.
+            return self.conversion(value, Some(grid.in_type(IntType::Int16)));
+        }
+        let ends = [(extent.min < -reach, Binary::Maximum, -reach), (extent.max > reach, Binary::Minimum, reach)];
+        for (_, kind, end) in ends.into_iter().filter(|(beyond, ..)| *beyond) {
+            let end = self.graph.add_constant(Tensor::scalar(end));
+            value = self.derive(kind.into(), &[value, end], self.graph.ty(value).clone(), "clamped");
+        }
+        value
     }
 
     /// A float constant, stored as float16.
@@ -100,7 +124,7 @@ impl Rewriter<'_> {
     pub(super) fn outputs(&mut self, grids: &[Option<Affine>], entry: bool) -> Result<()> {
         let mut used = HashSet::new();
         for (index, &grid) in grids.iter().enumerate() {
-            if !crate::roles::is_real(self.float, self.float.outputs()[index].value) {
+            if !is_real(self.float, self.float.outputs()[index].value) {
                 continue;
             }
             let stored = self.graph.outputs()[index].value;
@@ -128,11 +152,20 @@ fn step_towards(from: Affine, to: Affine) -> Affine {
 
 /// The nearest codes of a float tensor.
 pub(super) fn codes(tensor: &Tensor, grid: Affine) -> Result<Tensor> {
-    use rayon::prelude::*;
-    let values = tensor.values::<f32>()?;
-    let codes = values.par_iter().with_min_len(crate::weights::PARALLEL_CHUNK).map(|&value| grid.code(value));
+    let (values, dtype, shape) = (tensor.values::<f32>()?, grid.int.dtype(), tensor.shape());
     Ok(match grid.int {
-        IntType::Int16 => Tensor::from_vec(tensor.shape(), codes.map(|code| code as i16).collect()),
-        _ => Tensor::from_raw(grid.int.dtype(), tensor.shape(), codes.map(|code| code as u8).collect()),
+        IntType::Int16 => Tensor::from_raw(dtype, shape, stored(&values, grid, |code| code as i16)),
+        _ => Tensor::from_raw(dtype, shape, stored(&values, grid, |code| code as u8)),
     }?)
+}
+
+fn stored<T: Copy + Default + Send>(values: &[f32], grid: Affine, store: impl Fn(i32) -> T + Sync) -> Vec<T> {
+    let mut codes = vec![T::default(); values.len()];
+    codes.par_chunks_mut(PARALLEL_CHUNK).zip(values.par_chunks(PARALLEL_CHUNK)).for_each(|(codes, values)| {
+        tflc_runtime::vectorized(
+            #[inline(always)]
+            || codes.iter_mut().zip(values).for_each(|(code, &value)| *code = store(grid.code(value))),
+        );
+    });
+    codes
 }

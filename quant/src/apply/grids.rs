@@ -146,13 +146,14 @@ impl Propagation<'_> {
 
     /// Gives a class to the results of a node whose `shared` operands have the same scale.
     fn share(&mut self, node: &Node, int: IntType, result: ValueId, shared: &[(usize, ValueId)]) {
-        let passes_on = only_selects(&node.op) && shared.len() == 1 && !self.plan[result].pinned;
+        let min_scale = floors::of_clamp(&node.op);
+        let passes_on = only_selects(&node.op) && shared.len() == 1 && !self.plan[result].pinned && min_scale == 0.0;
         let source = shared[0].1;
         let member = match self.members[source.index()].filter(|&member| self.classes.get(member).int == int) {
             Some(member) if passes_on => member,
             None if passes_on && self.plan[source].pinned => self.classes.add(self.own_class(source, int)),
             _ => {
-                let mut class = self.own_class(result, int);
+                let mut class = Class { min_scale, ..self.own_class(result, int) };
                 if class.pinned.is_none() {
                     class.range =
                         shared.iter().fold(Range::EMPTY, |all, &(operand, _)| all.hull(self.seen(node, operand)));

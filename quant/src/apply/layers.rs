@@ -1,7 +1,7 @@
 //! Stores the weights and biases of layers.
 
 use super::Rewriter;
-use super::floors::MAX_BIAS_CODE;
+use super::floors::MAX_WIDE_CODE;
 use crate::plan::{GraphPlan, NodePlan, Scheme, Weights, survives_float16};
 use crate::roles::{WeightOperand, is_lookup, part_of, real_operands, weight_operands};
 use crate::weights::{Grouping, Layout, WeightFormat, covering_scales};
@@ -14,7 +14,7 @@ use tflc_ir::op::{Activation, Binary, Dense, Lstm, Scales};
 use tflc_ir::{DType, Graph, Node, NodeId, Op, Quant, Tensor, Type, ValueId};
 
 /// The greatest code of a 64-bit bias. Vela takes 40 bits.
-const MAX_WIDE_BIAS_CODE: f32 = (1u64 << 38) as f32;
+const MAX_LONG_BIAS_CODE: f32 = (1u64 << 38) as f32;
 /// Constants other than weights and biases are stored as float16 from this size.
 const MIN_HALVED: usize = 1024;
 
@@ -53,7 +53,7 @@ pub(super) fn bias_of<'a>(graph: &'a Graph, node: &Node, plan: &'a NodePlan, ope
 
 /// The least weight scale at which a bias of this magnitude still has a code.
 pub(super) fn bias_floor(magnitude: f32, data: Affine) -> f32 {
-    magnitude / data.scale / if data.int == IntType::Int16 { MAX_WIDE_BIAS_CODE } else { MAX_BIAS_CODE }
+    magnitude / data.scale / if data.int == IntType::Int16 { MAX_LONG_BIAS_CODE } else { MAX_WIDE_CODE }
 }
 
 impl Rewriter<'_> {

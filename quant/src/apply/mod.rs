@@ -35,8 +35,15 @@ impl Plan {
             let entry = is_entry(&module, id);
             let float = module.graph(id).clone();
             let graph = module.graph_mut(id);
-            Rewriter { float: &float, graph, plan: &plan[id], converted: HashMap::new(), weights: HashMap::new() }
-                .run(&grids, entry)?;
+            Rewriter {
+                float: &float,
+                graph,
+                plan: &plan[id],
+                allows_float: self.kernels.allows_float(),
+                converted: HashMap::new(),
+                weights: HashMap::new(),
+            }
+            .run(&grids, entry)?;
         }
         Ok(module)
     }
@@ -48,6 +55,7 @@ struct Rewriter<'a> {
     float: &'a Graph,
     graph: &'a mut Graph,
     plan: &'a GraphPlan,
+    allows_float: bool,
     /// Each value is converted to each form once, however many nodes take it.
     converted: HashMap<(ValueId, convert::Form), ValueId>,
     weights: HashMap<layers::WeightsKey, ValueId>,

@@ -64,7 +64,7 @@ impl Gain {
 }
 
 /// The limits that a clamping operator puts on its result.
-pub(super) fn clamp_of(kind: Unary) -> Option<Range> {
+pub(crate) fn clamp_of(kind: Unary) -> Option<Range> {
     match kind {
         Unary::Relu => Some(Range::at_least(0.0)),
         Unary::Relu6 => Some(Range::new(0.0, 6.0)),

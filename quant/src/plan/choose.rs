@@ -86,9 +86,7 @@ fn ruled(usual: Scheme, rule: &Rule) -> Scheme {
 
 /// The exceptions that a mode makes by itself.
 fn adjusted(graph: &Graph, node: &Node, usual: Scheme, wide: bool, kernels: Kernels) -> (Scheme, Option<Reason>) {
-    let weights = weight_operands(graph, node);
-    let count: usize = weights.iter().map(|weights| weights.tensor(graph, node).len()).sum();
-    let big_table = is_lookup(&node.op) && count >= MIN_WEIGHTS;
+    let (count, big_table) = (weight_count(graph, node), is_big_table(graph, node));
     let by_rows = Scheme::Dynamic(WeightFormat::INT8);
     match usual {
         Scheme::WeightOnly(_) | Scheme::Dynamic(_) if (1..MIN_WEIGHTS).contains(&count) => {
@@ -104,6 +102,14 @@ fn adjusted(graph: &Graph, node: &Node, usual: Scheme, wide: bool, kernels: Kern
         }
         _ => (usual, None),
     }
+}
+
+fn weight_count(graph: &Graph, node: &Node) -> usize {
+    weight_operands(graph, node).iter().map(|weights| weights.tensor(graph, node).len()).sum()
+}
+
+pub(super) fn is_big_table(graph: &Graph, node: &Node) -> bool {
+    is_lookup(&node.op) && weight_count(graph, node) >= MIN_WEIGHTS
 }
 
 fn fits_float16(graph: &Graph, node: &Node) -> bool {

@@ -72,6 +72,8 @@ pub struct ValuePlan {
     /// The result of an operator that shares its operand's scale takes that scale, so to clip a
     /// value, narrow the range where it is computed.
     pub range: Range,
+    /// All that calibration saw in it, or else nothing.
+    pub extent: Range,
     /// The range was trained or given by a rule. It is used as it is, and not merged with others.
     pub pinned: bool,
     /// The distance between trained levels.
@@ -82,7 +84,7 @@ pub struct ValuePlan {
 
 impl Default for ValuePlan {
     fn default() -> Self {
-        Self { range: Range::ALL, pinned: false, step: None, exact: false }
+        Self { range: Range::ALL, extent: Range::EMPTY, pinned: false, step: None, exact: false }
     }
 }
 

@@ -9,16 +9,20 @@ use tflc_ir::op::Grid;
 use tflc_ir::{Graph, Module, Node, NodeId, Op, ValueId};
 
 pub(super) fn assign(plan: &mut Plan, module: &Module, recipe: &Recipe, statistics: Option<&Statistics>) {
+    let allows_float = plan.kernels.allows_float();
     for id in module.graph_ids() {
         let (graph, plan) = (module.graph(id), &mut plan[id]);
         let observed = Observations::of(statistics, id);
         let order = graph.schedule();
         let held = forward(plan, graph, &order, observed);
-        backward(plan, graph, &order, &held, observed);
+        backward(plan, graph, &order, &held, observed, allows_float);
         let values = (0..graph.value_slots() as u32).map(ValueId).filter(|&value| is_real(graph, value));
-        for (value, default) in values.filter_map(|value| Some((value, recipe.default_range?))) {
-            if !plan[value].range.is_bounded() && observed.get(value).is_none() {
-                plan[value].range = default.clamped_to(plan[value].range);
+        for value in values {
+            let entry = &mut plan[value];
+            match (observed.get(value), recipe.default_range) {
+                (Some(observed), _) => entry.extent = observed.range(),
+                (None, Some(default)) if !entry.range.is_bounded() => entry.range = default.clamped_to(entry.range),
+                _ => {}
             }
         }
     }
@@ -27,7 +31,7 @@ pub(super) fn assign(plan: &mut Plan, module: &Module, recipe: &Recipe, statisti
 /// A value that was trained on one grid for the whole tensor.
 pub(super) fn trained_value(grid: &Grid) -> ValuePlan {
     let (low, high) = grid.bounds(0);
-    ValuePlan { range: Range::of(&[low, high]), pinned: true, step: Some(grid.scales[0]), exact: false }
+    ValuePlan { range: Range::of(&[low, high]), pinned: true, step: Some(grid.scales[0]), ..ValuePlan::default() }
 }
 
 /// The range that each value holds. It is unbounded where nothing is known.
@@ -75,7 +79,14 @@ fn reads_table(graph: &Graph, node: &Node) -> bool {
     only_selects(&node.op) && data_operands(graph, node).all(|(_, value)| graph.constant(value).is_some())
 }
 
-fn backward(plan: &mut GraphPlan, graph: &Graph, order: &[NodeId], held: &[Range], observed: Observations) {
+fn backward(
+    plan: &mut GraphPlan,
+    graph: &Graph,
+    order: &[NodeId],
+    held: &[Range],
+    observed: Observations,
+    allows_float: bool,
+) {
     let mut visible = vec![Range::EMPTY; graph.value_slots()];
     graph.outputs().iter().for_each(|port| visible[port.value.index()] = Range::ALL);
     let settle = |plan: &mut GraphPlan, value: ValueId, visible: Range| {
@@ -90,6 +101,7 @@ fn backward(plan: &mut GraphPlan, graph: &Graph, order: &[NodeId], held: &[Range
             held,
             observed,
             int: plan[node.id].scheme.int(),
+            allows_float,
             needed: Range::EMPTY,
             visible: Range::EMPTY,
         };

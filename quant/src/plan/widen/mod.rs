@@ -5,9 +5,11 @@ mod parts;
 mod steep;
 mod unsound;
 
+use super::choose::is_big_table;
 use super::{Plan, Reason, Scheme};
 use crate::roles::{is_boundary, is_weighted};
 use crate::statistics::Observations;
+use crate::weights::WeightFormat;
 use crate::{IntType, Statistics};
 use tflc_ir::{GraphId, Module, Node, Op};
 
@@ -45,6 +47,12 @@ impl Editor<'_> {
     }
 
     fn set(&mut self, id: GraphId, node: &Node, wanted: Scheme, reason: Reason) {
+        // A table is weights, which stay in 8 bits. With float results, each row gets its own scale.
+        let wanted = match wanted {
+            _ if !is_big_table(self.module.graph(id), node) => wanted,
+            Scheme::Integer(..) => return,
+            _ => Scheme::WeightOnly(WeightFormat::INT8),
+        };
         self.plan.reassign(self.module, id, node, wanted, reason);
     }
 

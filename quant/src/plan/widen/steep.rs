@@ -5,6 +5,7 @@
 
 use super::Editor;
 use crate::IntType;
+use crate::plan::visible::LOG_SOFTMAX_REACH;
 use crate::plan::{Reason, Scheme};
 use crate::roles::{data_operands, is_weighted, only_selects};
 use crate::statistics::Observations;
@@ -12,63 +13,74 @@ use std::collections::HashSet;
 use tflc_ir::op::{Activation, Binary, Scales, Unary};
 use tflc_ir::{Graph, GraphId, Node, Op, ValueId};
 
-/// A value on the way back from a steep function.
+/// The 16-bit kernels interpolate a table, which has no more positive entries than 8 bits have codes.
+const STEPS: f32 = 255.0;
+
+/// How far back from a steep function the values need more bits.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Lead {
-    value: ValueId,
-    to_log: bool,
-    /// The way has passed a square or a layer, and goes on only through linear operators.
-    only_linear: bool,
+enum Reach {
+    /// To the last square, or the result of the last layer.
+    Operators,
+    /// That layer too.
+    Layer,
+    /// A logarithm spans so many octaves that a filter bank before it needs the bits as well.
+    FilterBank,
+    /// Within that filter bank.
+    Linear,
 }
 
 impl Editor<'_> {
-    /// Widens each such function, and what leads to it from the last square or weighted layer.
-    ///
-    /// A logarithm spans so many octaves that a filter bank before it needs the bits too.
     pub(super) fn steep_functions(&mut self, id: GraphId, observed: Observations) {
         let graph = self.module.graph(id);
         let steep: Vec<_> =
             graph.nodes().filter_map(|node| Some((node, self.steep_operand(id, node, observed)?))).collect();
         let (mut pending, mut seen) = (Vec::new(), HashSet::new());
-        for (node, value) in steep {
+        for (node, lead) in steep {
             self.widen(id, node, Reason::Steep);
-            pending.push(Lead { value, to_log: node.op == Unary::Log.into(), only_linear: false });
+            pending.push(lead);
         }
-        while let Some(lead) = pending.pop() {
-            let Some(node) = graph.producer(lead.value).filter(|_| seen.insert(lead)) else { continue };
+        while let Some(lead @ (value, reach)) = pending.pop() {
+            let Some(node) = graph.producer(value).filter(|_| seen.insert(lead)) else { continue };
+            // Behind a root and its square, values are as small as before both.
+            let reach = if reach == Reach::Linear && node.op == Unary::Sqrt.into() { Reach::FilterBank } else { reach };
             let entry = &self.plan[id][node.id];
-            if entry.locked || self.plan[id][lead.value].pinned || (lead.only_linear && !is_linear(graph, node)) {
+            if entry.locked || self.plan[id][value].pinned || (reach == Reach::Linear && !is_linear(graph, node)) {
                 continue;
             }
             match entry.scheme {
-                Scheme::Integer(_, format) if is_weighted(&node.op) => {
+                Scheme::Integer(_, format) if is_weighted(&node.op) && reach != Reach::Operators => {
                     self.set(id, node, Scheme::Integer(IntType::Int16, format), Reason::Steep);
                 }
                 _ if self.is_free(id, node) => self.widen(id, node, Reason::Steep),
                 _ => {}
             }
-            let is_source = is_weighted(&node.op) || is_square(node);
-            if !has_small_results(node) && (lead.to_log || !is_source) {
-                let only_linear = lead.only_linear || is_source;
-                pending.extend(data_operands(graph, node).map(|(_, value)| Lead { value, only_linear, ..lead }));
-            }
+            let onward = match reach {
+                _ if has_small_results(node) => continue,
+                _ if !is_weighted(&node.op) && !is_square(node) => reach,
+                Reach::FilterBank | Reach::Linear => Reach::Linear,
+                Reach::Operators | Reach::Layer => continue,
+            };
+            pending.extend(data_operands(graph, node).map(|(_, value)| (value, onward)));
         }
     }
 
-    fn steep_operand(&self, id: GraphId, node: &Node, observed: Observations) -> Option<ValueId> {
+    fn steep_operand(&self, id: GraphId, node: &Node, observed: Observations) -> Option<(ValueId, Reach)> {
+        let plan = &self.plan[id];
         // The number of steps from zero within which rounding costs over a tenth of the result.
-        let (operand, steps) = match node.op {
-            Op::Unary(Unary::Log) => (0, 2.0),
-            Op::Unary(Unary::Sqrt | Unary::Rsqrt) => (0, 2.5),
-            Op::Binary(Binary::Div, _) => (1, 10.0),
+        let (operand, steps, reach) = match node.op {
+            Op::Unary(Unary::Log) => (0, 2.0, Reach::FilterBank),
+            Op::Unary(Unary::Sqrt) if self.int(id, node) != Some(IntType::Int16) => (0, 2.5, Reach::Operators),
+            Op::Unary(Unary::Rsqrt) => (0, 2.5, Reach::Layer),
+            Op::Binary(Binary::Div, _) => (1, 10.0, Reach::Layer),
+            // Its probabilities come closer to zero than the kernel's fixed range can tell.
+            Op::LogSoftmax if plan[node.outputs[0]].range.min < -LOG_SOFTMAX_REACH => (0, STEPS, Reach::Operators),
             _ => return None,
         };
-        let (int, value) = (self.int(id, node)?, node.inputs[operand]);
-        let plan = &self.plan[id][value];
-        let range = plan.range.clamped_to(self.plan[id][node.id].sees(operand));
-        let nearest = range.clamp(0.0).abs();
-        let is_steep = nearest * int.steps() < steps * range.span();
-        (is_steep && self.is_free(id, node) && !plan.pinned && observed.get(value).is_some()).then_some(value)
+        let value = node.inputs[operand];
+        let range = plan[value].range.clamped_to(plan[node.id].sees(operand));
+        let is_steep = range.clamp(0.0).abs() * STEPS < steps * range.span();
+        let is_open = self.is_free(id, node) && !plan[value].pinned && observed.get(value).is_some();
+        (is_steep && is_open).then_some((value, reach))
     }
 }
 

@@ -1,0 +1,108 @@
+//! Random graphs: whatever their ranges, the result keeps the runtimes' contract.
+
+use crate::model::{Model, SHAPE, WIDTH, recipe};
+use tflc_ir::contract::{Severity, Target, violations};
+use tflc_ir::op::{Activation, Binary, Compare, Dense, Reduce, Unary};
+use tflc_ir::{Op, ValueId};
+use tflc_quant::Mode;
+
+/// A graph whose constants are up to `10^decades` times larger or smaller than 1.
+fn random_model(seed: u64, decades: i32) -> Model {
+    let size = |model: &mut Model| 10f32.powi(model.random.i32(-decades..=decades));
+    let input_size = size(&mut Model::new(seed, 1.0));
+    let mut model = Model::new(seed, input_size);
+    let mut values = vec![model.x];
+    for _ in 0..5 {
+        let (a, b, size) = (values[values.len() - 1], values[model.random.usize(..values.len())], size(&mut model));
+        values.push(random_step(&mut model, a, b, size));
+    }
+    model.output(values[values.len() - 1]);
+    model
+}
+
+fn random_step(model: &mut Model, a: ValueId, b: ValueId, size: f32) -> ValueId {
+    use Unary::*;
+    let binary = [Binary::Add, Binary::Mul, Binary::Maximum, Binary::Sub, Binary::SquaredDifference, Binary::Prelu];
+    match model.random.u8(..10) {
+        0 | 1 => {
+            let inputs = [a, model.constant(&[WIDTH, WIDTH], 0.3 * size), model.constant(&[WIDTH], 0.5)];
+            let activation = [Activation::None, Activation::Relu, Activation::Relu6][model.random.usize(..3)];
+            model.op(Op::FullyConnected(Dense { activation, ..Dense::default() }), &inputs)
+        }
+        2 => {
+            let kinds = [Abs, Neg, Square, Relu, Relu6, Elu, Logistic, Tanh, HardSwish, Gelu];
+            let kind = kinds[model.random.usize(..kinds.len())];
+            model.op(kind, &[a])
+        }
+        3 => {
+            let kind = binary[model.random.usize(..3)];
+            model.op(kind, &[a, b])
+        }
+        4 | 5 => {
+            let (kind, constant) = (binary[model.random.usize(..binary.len())], model.constant(&[WIDTH], size));
+            model.op(kind, &[a, constant])
+        }
+        6 => {
+            let both = model.op(Op::Concat { axis: 0 }, &[a, b]);
+            let inputs = [both, model.ints(&[2, 0]), model.ints(&SHAPE.map(|size| size as i32))];
+            model.op(Op::Slice, &inputs)
+        }
+        7 => {
+            let axes = model.ints(&[1]);
+            let mean = model.op(Op::Reduce { kind: Reduce::Mean, keep_dims: true }, &[a, axes]);
+            model.op(Op::ADD, &[b, mean])
+        }
+        8 => {
+            let greater = model.op(Compare::Greater, &[a, b]);
+            model.op(Op::SelectV2, &[greater, a, b])
+        }
+        _ => {
+            let shares = model.op(Op::Softmax { beta: 1.0 }, &[a]);
+            model.op(Op::ADD, &[shares, b])
+        }
+    }
+}
+
+#[test]
+fn no_scale_falls_where_a_kernel_fails() {
+    let mut faults = Vec::new();
+    for seed in 0..600 {
+        let model = random_model(seed, 6);
+        if !model.run(&model.module()).iter().all(|value| value.is_finite()) {
+            continue;
+        }
+        let mut recipe = recipe([Mode::Int8, Mode::Uint8, Mode::Int16x8, Mode::Int4][seed as usize % 4]);
+        recipe.integer_only = seed % 8 < 4;
+        let (quantized, _) = model.quantize(&recipe).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
+        let errors =
+            violations(&quantized, Target::Litert.into()).into_iter().filter(|v| v.severity == Severity::Error);
+        faults.extend(errors.map(|violation| format!("seed {seed}: {violation}")));
+        if faults.is_empty() {
+            assert!(model.run(&quantized).iter().all(|value| value.is_finite()), "seed {seed}");
+        }
+    }
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+}
+
+#[test]
+fn each_mode_keeps_the_precision_of_its_bits() {
+    let modes = [
+        (Mode::Fp16, 50.0),
+        (Mode::WeightOnly, 35.0),
+        (Mode::Dynamic, 30.0),
+        (Mode::DynamicInt4, 12.0),
+        (Mode::Int8, 20.0),
+        (Mode::Uint8, 20.0),
+        (Mode::Int16x8, 35.0),
+        (Mode::Int4, 12.0),
+    ];
+    let mut faults = Vec::new();
+    for seed in 0..40 {
+        let model = random_model(seed, 0);
+        for (mode, floor) in modes {
+            let db = model.sqnr_db(&model.quantize(&recipe(mode)).unwrap().0);
+            faults.extend((db < floor).then(|| format!("seed {seed}, {mode}: {db:.1} dB")));
+        }
+    }
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+}

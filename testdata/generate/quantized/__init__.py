@@ -1,0 +1,1 @@
+"""The models that record_quantized.py records, by what makes them hard to quantize."""

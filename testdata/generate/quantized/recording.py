@@ -1,0 +1,110 @@
+"""Registers models, and writes each as a folder with its samples and TensorFlow's results."""
+
+import json
+import shutil
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+SAMPLES = 12
+Tensor = tf.Tensor
+Forward = Callable[..., Tensor | tuple[Tensor, ...]]
+Draw = Callable[[], np.ndarray]
+random = np.random.RandomState()
+
+
+@dataclass
+class Model:
+    name: str
+    forward: Forward
+    inputs: dict[str, Draw]
+    settings: dict[str, Any]
+    stateful: bool
+
+
+MODELS: list[Model] = []
+
+
+def model(
+    min_sqnr_db: float, mode: str = "int8", integer_only: bool = False, stateful: bool = False, **inputs: Draw
+) -> Callable[[Forward], Forward]:
+    """The mode `qat` takes the trained ranges. A stateful function is first called without arguments to make it."""
+
+    def register(forward: Forward) -> Forward:
+        settings = {"about": forward.__doc__, "mode": mode, "min_sqnr_db": min_sqnr_db, "integer_only": integer_only}
+        MODELS.append(Model(forward.__name__, forward, inputs, settings, stateful))
+        return forward
+
+    return register
+
+
+def normal(*shape: int, scale: float = 1.0, mean: float = 0.0) -> Draw:
+    return lambda: random.normal(mean, scale, shape).astype(np.float32)
+
+
+def uniform(*shape: int, low: float = 0.0, high: float = 1.0, dtype: type = np.float32) -> Draw:
+    return lambda: random.uniform(low, high, shape).astype(dtype)
+
+
+def prefix(length: int, dtype: type = np.float32) -> Draw:
+    """A padding mask: some ones, then zeros."""
+    return lambda: (np.arange(length)[None] < random.randint(2, length + 1)).astype(dtype)
+
+
+def weights(*shape: int) -> np.ndarray:
+    """Scaled so that a layer keeps the size of its input."""
+    return (random.normal(size=shape) / np.sqrt(np.prod(shape[:-1]))).astype(np.float32)
+
+
+def dense(x: Tensor, units: int) -> Tensor:
+    return x @ weights(x.shape[-1], units) + 0.3 * weights(units)
+
+
+def conv(x: Tensor, channels: int, size: int = 3) -> Tensor:
+    return tf.nn.bias_add(tf.nn.conv2d(x, weights(size, size, x.shape[-1], channels), 1, "SAME"), weights(channels))
+
+
+def record(model: Model, folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    random.seed(zlib.crc32(model.name.encode()))
+    tf.keras.utils.set_random_seed(1)
+    samples = {name: np.stack([draw() for _ in range(SAMPLES)]) for name, draw in model.inputs.items()}
+    function = (save_model if model.stateful else save_graph)(model, samples, folder)
+    results = [function(*(tf.constant(array[i]) for array in samples.values())) for i in range(SAMPLES)]
+    expected = {name: np.stack([result[name] for result in results]) for name in results[0]}
+    np.savez_compressed(folder / "samples.npz", **samples)
+    np.savez_compressed(folder / "expected.npz", **expected)
+    ports = {"inputs": {name: array.shape[1:] for name, array in samples.items()}, "outputs": sorted(expected)}
+    signature = {"signature": "serving_default"} if model.stateful else {}
+    (folder / "case.json").write_text(json.dumps(model.settings | ports | signature) + "\n")
+
+
+def trace(forward: Forward, samples: dict[str, np.ndarray]) -> Any:
+    def named(*inputs: Tensor) -> dict[str, Tensor]:
+        results = tf.nest.flatten(forward(*inputs))
+        return {f"y{i}": tf.identity(result, name=f"y{i}") for i, result in enumerate(results)}
+
+    specs = [tf.TensorSpec(array.shape[1:], array.dtype, name) for name, array in samples.items()]
+    return tf.function(named, autograph=False).get_concrete_function(*specs)
+
+
+def save_graph(model: Model, samples: dict[str, np.ndarray], folder: Path) -> Any:
+    function = trace(model.forward, samples)
+    graph = convert_variables_to_constants_v2(function, lower_control_flow=False).graph.as_graph_def()
+    (folder / "model.pb").write_bytes(graph.SerializeToString(deterministic=True))
+    return function
+
+
+def save_model(model: Model, samples: dict[str, np.ndarray], folder: Path) -> Any:
+    root = tf.Module()
+    function = trace(model.forward(root), samples)
+    tf.saved_model.save(root, str(folder / "saved_model"), {"serving_default": function})
+    (folder / "saved_model" / "fingerprint.pb").unlink()
+    return function
