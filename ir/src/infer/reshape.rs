@@ -36,7 +36,12 @@ fn remaining_size(old: &[Dim], others: &[Dim]) -> Result<Dim> {
     }
     let (total, taken) = (product(&sizes), product(&other_sizes));
     match symbols[..] {
-        [] if total == Dim::Known(0) && taken == total => Ok(total),
+        // With a 0 on both sides, TensorFlow and LiteRT divide the other sizes.
+        [] if total == Dim::Known(0) && taken == total => {
+            let [total, taken] = [sizes, other_sizes]
+                .map(|dims| dims.iter().filter_map(|dim| dim.known()).map(|size| size.max(1)).product::<usize>());
+            Ok(Dim::Known(total / taken))
+        }
         [] => divide("the number of elements to reshape", total, taken),
         [symbol] if total == taken => Ok(symbol),
         _ => Ok(Dim::OPEN),

@@ -6,7 +6,9 @@ use crate::contract::{Platform, Rule, Site, Target, Violation, max_rank};
 
 pub fn rank(site: Site, Platform { target, .. }: Platform) -> Option<Violation> {
     let (rank, most) = (site.rank(), max_rank(site.op(), target));
-    (rank > most && site.op().graphs().is_empty()).then(|| {
+    // A reduction's limit is XNNPACK's, which leaves computed axes to LiteRT's own kernels.
+    let exempt = target == Target::Litert && matches!(site.op(), Op::Reduce { .. }) && site.constant(1).is_none();
+    (rank > most && !exempt && site.op().graphs().is_empty()).then(|| {
         Violation::at(site, Rule::Shape, format!("has rank {rank}, where {} takes at most {most}", target.title()))
             .help("merge axes with a reshape around it, or fix open sizes with --input-node NAME=SHAPE")
     })
