@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::ops::ControlFlow;
 use std::path::Path;
-use std::sync::OnceLock;
+use std::sync::{Mutex, PoisonError};
 
 use anstyle::{AnsiColor, Style};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -24,7 +24,7 @@ pub struct Console {
     #[arg(long, short, global = true, display_order = 901)]
     pub quiet: bool,
     #[arg(skip)]
-    bar: OnceLock<ProgressBar>,
+    bar: Mutex<Option<ProgressBar>>,
 }
 
 /// Raised when a field of any command's JSON goes or changes its meaning. New fields leave it as it is.
@@ -91,23 +91,22 @@ impl Console {
         if self.quiet || !io::stderr().is_terminal() {
             return;
         }
-        let bar = self.bar.get_or_init(|| {
-            let style = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len}, {eta} left")
-                .expect("the template is valid");
-            ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear)
+        let mut shown = self.bar.lock().unwrap_or_else(PoisonError::into_inner);
+        // Dropping a bar clears it.
+        shown.take_if(|bar| bar.message() != stage || bar.position() > done as u64);
+        let bar = shown.get_or_insert_with(|| {
+            let style = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len}, {eta} left");
+            ProgressBar::new(total as u64)
+                .with_style(style.expect("the template is valid"))
+                .with_message(stage.to_owned())
+                .with_finish(ProgressFinish::AndClear)
         });
-        if bar.is_finished() || bar.message() != stage {
-            bar.reset();
-            bar.set_message(stage.to_owned());
-        }
         bar.set_length(total as u64);
         bar.set_position(done as u64);
     }
 
     fn clear_progress(&self) {
-        if let Some(bar) = self.bar.get().filter(|bar| !bar.is_finished()) {
-            bar.finish_and_clear();
-        }
+        self.bar.lock().unwrap_or_else(PoisonError::into_inner).take();
     }
 }
 

@@ -32,6 +32,8 @@ pub enum ErrorKind {
     Io,
     /// The progress callback asked to stop.
     Cancelled,
+    /// `mixed` found no model that meets its goal for accuracy or size.
+    GoalMissed,
 }
 
 impl Error {
@@ -90,6 +92,8 @@ impl From<QuantError> for Error {
         let kind = match error {
             Runtime(cause) => return cause.into(),
             Cancelled => ErrorKind::Cancelled,
+            GoalMissed(_) => ErrorKind::GoalMissed,
+            MixedAndGoal | MixedNeedsSamples => ErrorKind::Usage,
             NoSamples | BadStatistics(_) | OtherModel => ErrorKind::Data,
             NeedsCalibration(_) | IoNeedsIntegers(_) | UnmatchedRules(_) | InvalidRule(_) => ErrorKind::Usage,
             _ => ErrorKind::Model,

@@ -24,7 +24,7 @@ FAST = {"quantize": "int8", "effort": "low"}
 
 
 def command(*words, status=0):
-    done = subprocess.run([COMMAND, *map(str, words)], capture_output=True, text=True)
+    done = subprocess.run([COMMAND, *map(str, words)], check=False, capture_output=True, text=True)
     assert done.returncode == status, done.stderr
     return done
 

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias, TypedDict
 
 Path: TypeAlias = str | os.PathLike[str]
 IoType: TypeAlias = Literal["float32", "int8", "uint8", "int16"]
+Target: TypeAlias = Literal["litert", "micro", "ethos-u"]
 Mode: TypeAlias = Literal[
     "none", "fp16", "weight-only", "dynamic", "dynamic-int4", "int8", "uint8", "int16x8", "int4", "mixed"
 ]
@@ -32,7 +33,7 @@ class GoalOptions(CommonOptions, total=False):
     min_sqnr: float
     max_size: int | str
     integer_only: bool
-    target: Literal["litert", "micro", "ethos-u"]
+    target: Target
     runtime_version: str
 
 
@@ -43,6 +44,7 @@ class ConvertOptions(GoalOptions, total=False):
     input_type: IoType
     output_type: IoType
     recipe: Path
+    write_recipe: Path
     ranges: Sequence[Path]
     allow_custom_ops: bool
     allow_flex_ops: bool
@@ -61,7 +63,8 @@ class CheckOptions(GoalOptions, total=False):
 
 
 class DebugOptions(CommonOptions, total=False):
-    pass
+    target: Target
+    all: bool
 
 
 def words(options: Mapping[str, Any]) -> dict[str, list[str]]:

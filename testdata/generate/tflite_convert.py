@@ -53,8 +53,10 @@ GRAPH_FLAGS = {
 OTHER_LINES = [
     "--enable_v1_converter --graph_def_file=float.pb --input_arrays=features --input_shapes=1,64 --output_arrays=y",
     "--enable_v1_converter --graph_def_file=float.pb --input_arrays=x --output_arrays=y,features",
-    "--enable_v1_converter --graph_def_file=joined.pb --input_arrays=b,a --input_shapes=1,4:1,2 --output_arrays=y"
-    " --inference_type=UINT8 --mean_values=0,128 --std_dev_values=255,64",
+    (
+        "--enable_v1_converter --graph_def_file=joined.pb --input_arrays=b,a --input_shapes=1,4:1,2 --output_arrays=y"
+        " --inference_type=UINT8 --mean_values=0,128 --std_dev_values=255,64"
+    ),
     "--saved_model_dir=saved_model",
     "--saved_model_dir=saved_model --saved_model_tag_set=serve --saved_model_signature_key=doubled",
     "--enable_v1_converter --saved_model_dir=saved_model",

@@ -10,8 +10,8 @@ use tflc_runtime::Samples;
 
 use super::Outcome;
 use crate::console::Console;
-use crate::convert::calibration_samples;
 use crate::convert::options::one_of;
+use crate::convert::{Settings, calibration_samples};
 use crate::{
     ConvertOptions, Data, DataOptions, Model, ModelOptions, Monitor, Result, RuntimeVersion, Target, output, text,
 };
@@ -53,11 +53,11 @@ pub struct Args {
 pub fn run(args: Args, console: &Console) -> Result<Outcome> {
     output::check_path(&args.output, [&args.model, &args.calibration].into_iter().chain(&args.recipe))?;
     let Args { target, runtime_version, recipe, .. } = args;
-    let recipe = ConvertOptions { target, runtime_version, recipe, ..ConvertOptions::default() }.to_recipe()?;
+    let settings = Settings::new(&ConvertOptions { target, runtime_version, recipe, ..ConvertOptions::default() })?;
     let model = Model::open(&args.model, &args.model_options)?;
     let data = Data::open(&args.calibration, &args.data_options)?;
 
-    let module = Pipeline::default().fit(model.load(console)?, &recipe)?;
+    let module = Pipeline::default().fit(model.load(console)?, &settings.recipe)?;
     let samples = calibration_samples(&data, &module, console)?;
     let progress = |stage: &str, done, total| console.progress(stage, done, total);
     let statistics = tflc_quant::calibrate(module, &samples, &progress)?;

@@ -8,9 +8,10 @@ use serde::Serialize;
 
 use super::Outcome;
 use crate::console::Console;
-use crate::convert::Converter;
+use crate::convert::{Converter, Settings};
 use crate::{
-    Conversion, ConversionSummary, ConvertOptions, Data, DataOptions, Model, ModelOptions, Result, output, text,
+    Conversion, ConversionSummary, ConvertOptions, Data, DataOptions, Model, ModelOptions, Monitor, Result, output,
+    text,
 };
 
 const EXAMPLES: &str = "\
@@ -47,17 +48,23 @@ pub struct Args {
 
 pub fn run(args: Args, console: &Console) -> Result<Outcome> {
     let inputs = [&args.model].into_iter().chain(&args.calibration).chain(args.options.files());
-    output::check_path(&args.output, inputs)?;
+    output::check_path(&args.output, inputs.clone())?;
+    args.options
+        .write_recipe
+        .iter()
+        .try_for_each(|path| output::check_path(path, inputs.clone().chain([&args.output])))?;
+    let settings = Settings::new(&args.options)?;
+    let (is_timed, explains) = (args.timings || settings.timings, settings.explain);
     let start = Instant::now();
     let model = Model::open(&args.model, &args.model_options)?;
-    let calibration = args.calibration.map(|path| Data::open(path, &args.data_options)).transpose()?;
+    let calibration = args.calibration.as_ref().map(|path| Data::open(path, &args.data_options)).transpose()?;
     let reading = start.elapsed();
-    let mut converter = Converter::new(&args.options, console);
+    let mut converter = Converter::new(settings, console);
     let conversion = converter.convert(&model, calibration.as_ref())?;
 
     let writing = Instant::now();
     let mut written = Written::save(&conversion, &args.output)?;
-    if args.timings {
+    if is_timed {
         let phases = converter.pipeline.phases.iter().map(|phase| (phase.name, phase.time));
         let all = [("read", reading)]
             .into_iter()
@@ -65,9 +72,11 @@ pub fn run(args: Args, console: &Console) -> Result<Outcome> {
             .chain([("write", writing.elapsed()), ("total", start.elapsed())]);
         written.timings = all.map(|(phase, time)| Timing { phase, seconds: time.as_secs_f64() }).collect();
     }
-    if args.timings || args.options.explain {
+    if output::is_stdout(&args.output) {
+        console.note(&written.to_string());
+    } else if is_timed || explains {
         console.report(&written)?;
-    } else if !output::is_stdout(&args.output) {
+    } else {
         console.summarize(&written)?;
     }
     Ok(Outcome::Success)

@@ -90,7 +90,7 @@ pub fn command_line(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Ok(outcome) => outcome as u8,
         Err(error) => {
             console.error(&error);
-            BAD_INPUT
+            if error.kind() == crate::ErrorKind::GoalMissed { Outcome::Failure as u8 } else { BAD_INPUT }
         }
     }
 }

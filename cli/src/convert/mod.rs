@@ -1,18 +1,20 @@
 //! Converting a model.
 
 pub(crate) mod options;
+mod settings;
 mod summary;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 pub use options::ConvertOptions;
+pub(crate) use settings::Settings;
 pub use summary::ConversionSummary;
 use tflc_converter::import::ImportOptions;
 use tflc_converter::{Phase, Pipeline};
 use tflc_ir::Module;
 use tflc_ir::tflite::{self, CFile, WriteError};
-use tflc_quant::{Calibration, Recipe, Statistics};
+use tflc_quant::{Calibration, Statistics};
 
 use crate::data::DataSamples;
 use crate::{Data, Error, Model, Monitor, Result, model, output};
@@ -32,46 +34,50 @@ pub fn convert(
     options: &ConvertOptions,
     monitor: &dyn Monitor,
 ) -> Result<Conversion> {
-    let conversion = Converter::new(options, monitor).convert(model, calibration)?;
-    let paths = model.path.iter().chain(calibration.and_then(|data| data.path.as_ref())).chain(options.files());
-    Ok(Conversion { inputs: paths.cloned().collect(), ..conversion })
+    let inputs = model.path.iter().chain(calibration.and_then(|data| data.path.as_ref())).chain(options.files());
+    options.write_recipe.iter().try_for_each(|path| output::check_path(path, inputs.clone()))?;
+    let conversion = Converter::new(Settings::new(options)?, monitor).convert(model, calibration)?;
+    Ok(Conversion { inputs: inputs.cloned().collect(), ..conversion })
 }
 
 /// A conversion step by step, for the commands that look or act between the steps.
 pub(crate) struct Converter<'a> {
     pub pipeline: Pipeline,
-    options: &'a ConvertOptions,
+    pub settings: Settings,
     monitor: &'a dyn Monitor,
 }
 
 impl<'a> Converter<'a> {
-    pub fn new(options: &'a ConvertOptions, monitor: &'a dyn Monitor) -> Self {
-        Self { pipeline: Pipeline { keep_modules: options.dump_ir.is_some(), ..Pipeline::default() }, options, monitor }
+    pub fn new(settings: Settings, monitor: &'a dyn Monitor) -> Self {
+        Self {
+            pipeline: Pipeline { keep_modules: settings.dump_ir.is_some(), ..Pipeline::default() },
+            settings,
+            monitor,
+        }
     }
 
     pub fn convert(&mut self, model: &Model, calibration: Option<&Data>) -> Result<Conversion> {
-        if calibration.is_some() && !self.options.ranges.is_empty() {
+        if calibration.is_some() && !self.settings.ranges.is_empty() {
             return Err(Error::usage("--ranges stands in for --calibration, so give only one of them"));
         }
-        let recipe = self.options.to_recipe()?;
-        let converted = self.import(model).and_then(|module| self.finish(module, &recipe, calibration));
+        let converted = self.import(model).and_then(|module| self.finish(module, calibration));
         // The phases before a failure are the ones that explain it.
-        if let Some(folder) = &self.options.dump_ir {
+        if let Some(folder) = &self.settings.dump_ir {
             self.dump(folder, "txt", Module::to_string)?;
         }
         converted
     }
 
     pub fn import(&mut self, model: &Model) -> Result<Module> {
-        let &ConvertOptions { allow_custom_ops, allow_flex_ops, .. } = self.options;
+        let Settings { allow_custom_ops, allow_flex_ops, .. } = self.settings;
         let options = ImportOptions { allow_custom_ops, allow_flex_ops, ..model.options.clone() };
         model.import(&mut self.pipeline, &options, self.monitor)
     }
 
-    pub fn finish(&mut self, module: Module, recipe: &Recipe, data: Option<&Data>) -> Result<Conversion> {
-        let monitor = self.monitor;
-        let statistics = merged_statistics(&self.options.ranges)?;
-        let declined_fusions = self.options.explain.then(|| tflc_converter::explain_fusions(&module));
+    pub fn finish(&mut self, module: Module, data: Option<&Data>) -> Result<Conversion> {
+        let (monitor, recipe) = (self.monitor, &self.settings.recipe);
+        let statistics = merged_statistics(&self.settings.ranges)?;
+        let declined_fusions = self.settings.explain.then(|| tflc_converter::explain_fusions(&module));
         let module = self.pipeline.fit(module, recipe)?;
         let samples = data.map(|data| calibration_samples(data, &module, monitor)).transpose()?;
         let calibration = match (&samples, &statistics) {
@@ -82,6 +88,9 @@ impl<'a> Converter<'a> {
         let progress = |stage: &str, done, total| monitor.progress(stage, done, total);
         let (module, quantization) = self.pipeline.quantize(module, recipe, calibration, &progress)?;
         quantization.warnings.iter().for_each(|warning| monitor.warn(warning));
+        if let Some((path, choice)) = self.settings.write_recipe.as_ref().zip(quantization.recipe.as_ref()) {
+            output::write_file(path, |out| out.write_all(choice.to_toml().as_bytes()))?;
+        }
         let summary = ConversionSummary::new(&module, quantization, declined_fusions);
         Ok(Conversion { module, summary, inputs: Vec::new() })
     }

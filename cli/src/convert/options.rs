@@ -1,12 +1,11 @@
-//! The options of a conversion, and the recipe that they add up to.
+//! The options of a conversion.
 
 use std::path::PathBuf;
 use std::str::FromStr;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use tflc_quant::Recipe;
 
-use crate::{Effort, Error, IoType, Mode, Result, RuntimeVersion, Target, text};
+use crate::{Effort, Error, IoType, Mode, RuntimeVersion, Target, text};
 
 /// How to convert. An option that is set wins over the recipe's.
 #[derive(Debug, Clone, Default, clap::Args)]
@@ -25,6 +24,9 @@ pub struct ConvertOptions {
     /// With `--quantize mixed`: the most accurate model of at most this size, such as 500kB
     #[arg(long, value_name = "BYTES", value_parser = text::parse_size)]
     pub max_size: Option<u64>,
+    /// With `--quantize mixed`: write its choice as a recipe that gives the same file
+    #[arg(long, value_name = "FILE")]
+    pub write_recipe: Option<PathBuf>,
     /// The type of the model's real-valued inputs and outputs (default: float32)
     #[arg(long, value_name = "TYPE", value_parser = one_of::<IoType>(IoType::NAMES))]
     pub io_type: Option<IoType>,
@@ -73,24 +75,7 @@ where
 
 impl ConvertOptions {
     /// The files that a conversion reads on their account.
-    pub(crate) fn files(&self) -> impl Iterator<Item = &PathBuf> {
+    pub(crate) fn files(&self) -> impl Iterator<Item = &PathBuf> + Clone + Clone {
         self.recipe.iter().chain(&self.ranges)
-    }
-
-    pub(crate) fn to_recipe(&self) -> Result<Recipe> {
-        let mut recipe = match &self.recipe {
-            Some(path) => Recipe::parse(&text::read_file(path)?).map_err(|e| Error::usage(e).about(path.display()))?,
-            None => Recipe::default(),
-        };
-        recipe.mode = self.quantize.or(recipe.mode);
-        recipe.effort = self.effort.unwrap_or(recipe.effort);
-        recipe.min_sqnr = self.min_sqnr.or(recipe.min_sqnr);
-        recipe.max_size = self.max_size.or(recipe.max_size);
-        recipe.input_type = self.input_type.or(self.io_type).unwrap_or(recipe.input_type);
-        recipe.output_type = self.output_type.or(self.io_type).unwrap_or(recipe.output_type);
-        recipe.integer_only |= self.integer_only;
-        recipe.target = self.target.unwrap_or(recipe.target);
-        recipe.runtime_version = self.runtime_version.or(recipe.runtime_version);
-        Ok(recipe)
     }
 }

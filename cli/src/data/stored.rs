@@ -187,9 +187,8 @@ impl Reader {
                 file.seek(position).and_then(|_| file.read_exact(&mut bytes)).map_err(|_| shrunk())?;
             }
             Content::Memory(all) if self.header.fortran_order => {
-                for (index, element) in (start..).zip(bytes.chunks_exact_mut(size)) {
-                    let stored = column_major(index, &self.header.shape) * size;
-                    element.copy_from_slice(all.get(stored..stored + size).ok_or_else(shrunk)?);
+                for (position, element) in column_major(start, &self.header.shape).zip(bytes.chunks_exact_mut(size)) {
+                    element.copy_from_slice(all.get(position * size..(position + 1) * size).ok_or_else(shrunk)?);
                 }
             }
             Content::Memory(all) => {
@@ -201,12 +200,26 @@ impl Reader {
     }
 }
 
-/// Where Fortran order stores the element with this row-major index.
-fn column_major(mut index: usize, shape: &[usize]) -> usize {
-    shape.iter().rev().fold(0, |position, &size| {
-        let coordinate = index % size;
-        index /= size;
-        position * size + coordinate
+/// Where Fortran order stores the elements, from this row-major index on.
+fn column_major(mut start: usize, shape: &[usize]) -> impl Iterator<Item = usize> {
+    let mut stride: usize = shape.iter().product();
+    // Size, stride and coordinate of each axis, the last axis first.
+    let mut axes = Vec::new();
+    for size in shape.iter().rev().map(|&size| size.max(1)) {
+        stride /= size;
+        axes.push((size, stride, start % size));
+        start /= size;
+    }
+    let first = axes.iter().map(|(_, stride, coordinate)| stride * coordinate).sum();
+    std::iter::successors(Some(first), move |&(mut position)| {
+        for (size, stride, coordinate) in &mut axes {
+            if *coordinate + 1 < *size {
+                *coordinate += 1;
+                return Some(position + *stride);
+            }
+            position -= std::mem::take(coordinate) * *stride;
+        }
+        None
     })
 }
 

@@ -76,6 +76,9 @@ fn merged_shards_give_the_model_of_one_pass() {
     let merged = sandbox.convert("model.pb --quantize int8 --effort low --ranges b.stats a.stats");
     assert!(merged == sandbox.convert(&format!("{INT8} --effort low")));
 
+    sandbox.write("recipes/a.toml", "quantize = 'int8'\neffort = 'low'\nranges = ['../a.stats', '../b.stats']");
+    assert!(merged == sandbox.convert("model.pb --recipe recipes/a.toml"));
+
     let other_model =
         "convert model.pb -o out.tflite --output-node digits/pool/MaxPool --quantize int8 --ranges a.stats";
     assert_says(&sandbox.expect(2, other_model).1, "another model");
@@ -97,6 +100,15 @@ fn a_recipe_means_the_same_however_it_was_saved() {
     let (explained, _) =
         sandbox.expect(0, "convert model.pb -o x --recipe recipe.toml --calibration calibration.npz --explain");
     assert_says(&explained, "(FULLY_CONNECTED) is float");
+}
+
+#[test]
+fn a_mixed_choice_is_written_as_a_recipe_or_fails_with_status_1() {
+    let sandbox = Sandbox::new();
+    let example = "model.pb --calibration calibration.npz --max-samples 10";
+    let mixed = sandbox.convert(&format!("{example} --quantize mixed --min-sqnr 38 --write-recipe choice.toml"));
+    assert!(mixed == sandbox.convert(&format!("{example} --recipe choice.toml")));
+    sandbox.expect(1, &format!("convert -o out.tflite {example} --quantize mixed --max-size 1kB"));
 }
 
 #[test]

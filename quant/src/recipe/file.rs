@@ -62,8 +62,13 @@ impl<'a> Source<'a> {
         RecipeError { line: self.line(at.span().start), message: message.to_string() }
     }
 
-    fn read<T: Deserialize<'a>>(&self) -> Result<T, RecipeError> {
-        toml::from_str(self.text).map_err(|error| RecipeError {
+    /// Reads the document as if it lacked these keys.
+    fn read<T: Deserialize<'a>>(&self, ignored: &[&str]) -> Result<T, RecipeError> {
+        let read = toml::de::DeTable::parse(self.text).and_then(|mut table| {
+            ignored.iter().for_each(|&key| drop(table.get_mut().remove(key)));
+            T::deserialize(toml::de::Deserializer::from(table))
+        });
+        read.map_err(|error| RecipeError {
             line: self.line(error.span().map_or(0, |span| span.start)),
             message: error.message().replace("unknown field", "unknown key").replace("variant", "choice"),
         })
@@ -84,13 +89,22 @@ impl<'a> Source<'a> {
 impl Recipe {
     /// Reads a recipe from TOML.
     pub fn parse(text: &str) -> Result<Self, RecipeError> {
+        Self::from_source(&Source::new(text), &[])
+    }
+
+    /// Reads a file that may also hold `keys`, which are the caller's and go into `T`.
+    pub fn parse_shared<T: serde::de::DeserializeOwned>(text: &str, keys: &[&str]) -> Result<(Self, T), RecipeError> {
         let source = Source::new(text);
-        if let Some(version) = source.read::<Header>()?.version.filter(|v| *v.get_ref() != VERSION) {
+        Ok((Self::from_source(&source, keys)?, source.read(&[])?))
+    }
+
+    fn from_source(source: &Source, ignored: &[&str]) -> Result<Self, RecipeError> {
+        if let Some(version) = source.read::<Header>(&[])?.version.filter(|v| *v.get_ref() != VERSION) {
             let message =
                 format!("the recipe has version {}, but this tflc reads version {VERSION}", version.get_ref());
             return Err(source.error(&version, message));
         }
-        let file: File = source.read()?;
+        let file: File = source.read(ignored)?;
         if let Some(range) = file.default_range.as_ref().filter(|range| !range.get_ref().is_bounded()) {
             return Err(source.error(range, "`default-range` must be two finite numbers, the smaller first"));
         }

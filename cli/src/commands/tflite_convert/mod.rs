@@ -11,7 +11,7 @@ use flags::Format;
 use super::Outcome;
 use super::convert::Written;
 use crate::console::Console;
-use crate::convert::Converter;
+use crate::convert::{Converter, Settings};
 use crate::inspect::dot::Dot;
 use crate::{Model, Result, output};
 
@@ -22,11 +22,11 @@ pub fn run(args: Args, console: &Console) -> Result<Outcome> {
     let model = Model::open(path, &args.model_options()?)?;
 
     let drawings: Vec<_> = args.dump_graphviz_dir.iter().chain(&args.conversion_summary_dir).collect();
-    let mut converter = Converter::new(&options, console);
+    let mut converter = Converter::new(Settings::new(&options)?, console);
     converter.pipeline.keep_modules = !drawings.is_empty();
     let converted = converter.import(&model).and_then(|mut module| {
-        let recipe = scheme::prepare(&args, &mut module, console)?;
-        converter.finish(module, &recipe, None)
+        converter.settings.recipe = scheme::prepare(&args, &mut module, console)?;
+        converter.finish(module, None)
     });
     drawings.iter().try_for_each(|folder| converter.dump(folder, "dot", |module| Dot(module).to_string()))?;
     let conversion = converted?;
