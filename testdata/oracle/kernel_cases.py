@@ -17,6 +17,7 @@ import numpy as np
 from one_operator import Case, Operand, constant, run_here, serialize
 
 BOTH, LITERT, BUILTIN = ("reference", "micro"), ("reference",), ("builtin",)
+INT32 = 2
 EIGHT, SIGNED, ALL = ("int8", "uint8"), ("int8", "int16"), ("int8", "uint8", "int16")
 
 
@@ -63,7 +64,11 @@ class Draw:
         top = {"int4": 7, "int8": 127, "int16": 32767}[dtype]
         scales = [span * self.size(0.25, 1) / top for _ in range(1 if axis is None else shape[axis])]
         data = self.rng.integers(-top, top + 1, shape).astype("int16" if dtype == "int16" else "int8")
-        return Operand(dtype, shape, np.float32(scales), 0, axis or 0, data, constant=True)
+        return Operand(dtype, shape, np.array(scales, np.float32), 0, axis or 0, data, constant=True)
+
+    def blocks(self, rows: int, blocks: int) -> Operand:
+        scales = constant(self.rng.uniform(0.01, 0.1, (rows, blocks)), "float16")
+        return replace(self.weights("int4", (rows, 32 * blocks), None), scale=None, block_scales=scales)
 
     def bias(self, x: Operand, weights: Operand, count: int) -> Operand:
         if x.dtype == "float32":
@@ -110,12 +115,19 @@ def convolution(depthwise: bool, draw: Draw, types: str) -> Case:
         count = channels * fields["depthMultiplier"]
         weights = draw.weights(stored, (1, *size, count), 3 if per_channel else None)
     else:
-        groups, depth = draw.count(1, 2) if dtype in SIGNED else 1, draw.count(1, 5)
+        groups, depth = (
+            draw.count(1, 2) if dtype in SIGNED or (dtype == "float32" and per_channel) else 1,
+            draw.count(1, 5),
+        )
         channels, count = groups * depth, groups * draw.extent(2, 12)
         weights = draw.weights(stored, (count, *size, depth), 0 if per_channel else None)
     x = draw.tensor(dtype, (draw.count(1, 2), 2 * most - 1, 2 * most + draw.count(-1, 3), channels))
     op, options = ("DEPTHWISE_CONV_2D", "DepthwiseConv2D") if depthwise else ("CONV_2D", "Conv2D")
-    return Case(op, [x, weights, draw.bias(x, weights, count)], [draw.result(dtype, 30)], options, fields, [], runtimes)
+    bias, span = draw.bias(x, weights, count), 30 if draw.count(0, 3) else draw.size(0.01, 3000)
+    if dtype == "int16" and not depthwise and draw.flag():
+        bias, runtimes = replace(bias, dtype="int32", data=np.asarray(bias.data, np.int32)), LITERT
+        fields["quantizedBiasType"] = INT32
+    return Case(op, [x, weights, bias], [draw.result(dtype, span)], options, fields, [], runtimes)
 
 
 def transpose_conv(draw: Draw, types: str) -> Case:
@@ -127,7 +139,7 @@ def transpose_conv(draw: Draw, types: str) -> Case:
     extent = [
         (n - 1) * s + k if fields["padding"] else n * s for n, s, k in zip(x.shape[1:], strides, size, strict=False)
     ]
-    inputs = [constant([x.shape[0], *extent, count]), weights, x, draw.bias(x, weights, count)]
+    inputs = [constant([x.shape[0], *extent, count]), weights, x, draw.bias(x, weights, count)][: draw.count(3, 4)]
     return Case("TRANSPOSE_CONV", [*inputs], [draw.result(dtype, 30)], "TransposeConv", fields, [], runtimes)
 
 
@@ -143,13 +155,15 @@ def fully_connected(draw: Draw, types: str) -> Case:
     fields = {**draw.activation(), "asymmetricQuantizeInputs": dtype == "float32" and draw.flag()}
     runtimes = LITERT if per_channel and stored == "int4" else runtimes
     bias = draw.bias(x, weights, count) if draw.count(0, 3) else None
+    if bias and dtype == "int16" and draw.flag():
+        bias, runtimes = replace(bias, dtype="int32", data=np.asarray(bias.data, np.int32)), LITERT
+        fields["quantizedBiasType"] = INT32
     return Case("FULLY_CONNECTED", [x, weights, bias], [draw.result(dtype, 60)], "FullyConnected", fields, [], runtimes)
 
 
 def blockwise(draw: Draw, _: str) -> Case:
     count, blocks = 4 * draw.count(1, 3), draw.count(1, 3)
-    scales = constant(draw.rng.uniform(0.01, 0.1, (count, blocks)), "float16")
-    weights = replace(draw.weights("int4", (count, 32 * blocks), None), scale=None, block_scales=scales)
+    weights = draw.blocks(count, blocks)
     x = draw.tensor("float32", (draw.count(1, 4), 32 * blocks))
     fields = {"asymmetricQuantizeInputs": True}
     return Case(
@@ -171,13 +185,16 @@ def batch_matmul(draw: Draw, types: str) -> Case:
     outer = 2 if dtype == right_type else 1
     left = draw.tensor(dtype, (outer, draw.count(1, 2), *((depth, rows) if fields["adjX"] else (rows, depth))))
     shape = (1, *((columns, depth) if fields["adjY"] else (depth, columns)))
-    right = draw.tensor(dtype, shape) if dtype == right_type else draw.weights(right_type, shape, None)
+    channel_axis = 2 - fields["adjY"] if draw.flag() else None
+    right = draw.tensor(dtype, shape) if dtype == right_type else draw.weights(right_type, shape, channel_axis)
     runtimes = BOTH if dtype == right_type else LITERT
     return Case("BATCH_MATMUL", [left, right], [draw.result(dtype, 200)], "BatchMatMul", fields, [], runtimes)
 
 
 def embedding_lookup(draw: Draw, stored: str) -> Case:
     ids = replace(constant(draw.rng.integers(0, 9, 5)), constant=False)
+    if stored == "blocks":
+        return Case("EMBEDDING_LOOKUP", [ids, draw.blocks(9, draw.count(1, 3))], [Operand("float32")], runtimes=BUILTIN)
     return Case(
         "EMBEDDING_LOOKUP",
         [ids, draw.weights(stored, (9, 6), 0 if draw.flag() else None)],
@@ -297,6 +314,16 @@ def conversion(draw: Draw, types: str) -> Case:
     return Case(op, [x], [result], runtimes=LITERT if "uint8" in types else BOTH)
 
 
+def retyped(draw: Draw, form: str) -> Case:
+    """Operators whose result has another width than their operands."""
+    if form == "SOFTMAX":
+        return replace(normalization(form, ("int8",), draw, "int8"), outputs=[Operand("int16", (), 2.0**-16, -32768)])
+    if form == "BATCH_MATMUL":
+        return replace(batch_matmul(draw, "int8/int8"), outputs=[Operand("int32")], runtimes=LITERT)
+    x = draw.tensor("int16", (50,))
+    return Case(form, [x], [Operand("int32", (), x.scale * draw.size(0.01, 4))])
+
+
 def concatenation(draw: Draw, dtype: str) -> Case:
     parts = [draw.tensor(dtype, (3, draw.count(1, 30))) for _ in range(3)]
     return Case("CONCATENATION", [*parts], [draw.result(dtype, 8)], "Concatenation", {"axis": 1}, [], LITERT)
@@ -319,7 +346,7 @@ def moved(op: str, draw: Draw, dtype: str) -> Case:
             op, [x, constant([[0, 0], [1, 2], [2, 0], [0, 0]])], [same], "MirrorPad", {"mode": draw.count(0, 1)}
         ),
         "SELECT_V2": Case(op, [mask, x, replace(x, data=draw.tensor(dtype, x.shape).data)], [same]),
-        "ARG_MAX": Case(op, [x, constant([draw.count(0, 3)])], [Operand("int32")], "ArgMax", {"outputType": 2}),
+        "ARG_MAX": Case(op, [x, constant([draw.count(0, 3)])], [Operand("int32")], "ArgMax", {"outputType": INT32}),
     }
     # Micro's SPACE_TO_BATCH_ND pads with whatever its memory held.
     return replace(cases[op], runtimes=LITERT if op == "SPACE_TO_BATCH_ND" else on(dtype, ("int8",)))
@@ -403,7 +430,7 @@ FAMILIES: dict[str, tuple[Maker, tuple[str, ...]]] = {
     "FULLY_CONNECTED": (fully_connected, (*WEIGHTED, *FOUR_BITS, "float32/int4")),
     "BLOCKWISE": (blockwise, ("int4",)),
     "BATCH_MATMUL": (batch_matmul, ("int8/int8", "int16/int16", "float32/int8", "float32/float32")),
-    "EMBEDDING_LOOKUP": (embedding_lookup, ("int8", "int4")),
+    "EMBEDDING_LOOKUP": (embedding_lookup, ("int8", "int4", "blocks")),
     "CONVERT": (
         conversion,
         tuple(
@@ -415,6 +442,7 @@ FAMILIES: dict[str, tuple[Maker, tuple[str, ...]]] = {
     ),
     "CONCATENATION": (concatenation, ("uint8",)),
     "PAD": (pad, ALL),
+    "RETYPED": (retyped, ("SOFTMAX", "BATCH_MATMUL", "QUANTIZE")),
     "DETECTION": (detection, ("float32", "uint8")),
     "LSTM": (
         lstm,
@@ -455,7 +483,7 @@ for maker, rows in [
 for simple, ops, types in [
     (moved, "SPACE_TO_BATCH_ND BATCH_TO_SPACE_ND MIRROR_PAD SELECT_V2", ALL),
     (moved, "ARG_MAX", EIGHT),
-    (comparison, "LESS GREATER_EQUAL EQUAL", EIGHT),
+    (comparison, "LESS LESS_EQUAL GREATER GREATER_EQUAL EQUAL NOT_EQUAL", ALL),
     (extreme, "MAXIMUM MINIMUM", ALL),
     (pool, "AVERAGE_POOL_2D MAX_POOL_2D", ALL),
     (reduction, "MEAN SUM REDUCE_MAX REDUCE_MIN", ALL),
@@ -464,12 +492,18 @@ for simple, ops, types in [
 ]:
     FAMILIES |= {op: (partial(simple, op), types) for op in ops.split()}
 
+SHORTCUTS = {"MEAN", "SUM", "RELU", "RELU6", "ABS", "CONVERT", "ADD", "SUB", "LEAKY_RELU", "PRELU"}
 NAMES = [f"{family}:{types}" for family, (_, variants) in FAMILIES.items() for types in variants]
 
 
 def make(name: str, seed: int) -> Case:
     family, types = name.split(":")
-    return FAMILIES[family][0](Draw(name, seed), types)
+    case = FAMILIES[family][0](Draw(name, seed), types)
+    first, result = case.inputs[0], case.outputs[0]
+    # Some kernels take a shortcut where the result has the scale of the input.
+    if seed % 4 == 1 and family in SHORTCUTS and first and first.dtype == result.dtype:
+        result.scale, result.zero_point = first.scale, first.zero_point
+    return case
 
 
 def run(case: Case, runtime: str) -> tuple[bytes, list[np.ndarray]]:

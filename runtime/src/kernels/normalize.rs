@@ -11,7 +11,7 @@ use crate::call::Call;
 use crate::math::vector;
 
 /// `normalize` gets the input, the length of its rows, and the result to write.
-fn normalized(call: &Call, normalize: &dyn Fn(&[f32], usize, &mut [f32])) -> Result<Tensor> {
+fn normalized(call: &Call, normalize: impl Fn(&[f32], usize, &mut [f32])) -> Result<Tensor> {
     let (dtype, len) = (call.input(0).dtype(), call.shape[call.shape.len() - 1]);
     if !dtype.is_float() {
         return Err(call.unsupported());
@@ -23,7 +23,7 @@ fn normalized(call: &Call, normalize: &dyn Fn(&[f32], usize, &mut [f32])) -> Res
 
 /// `normalize` gets a row, and a copy of it to change.
 fn by_row(call: &Call, normalize: &dyn Fn(&[f32], &mut [f32])) -> Result<Tensor> {
-    normalized(call, &|input, len, out| {
+    normalized(call, |input, len, out| {
         for (row, out) in input.chunks(len).zip(out.chunks_mut(len)) {
             out.copy_from_slice(row);
             normalize(row, out);
@@ -32,7 +32,7 @@ fn by_row(call: &Call, normalize: &dyn Fn(&[f32], &mut [f32])) -> Result<Tensor>
 }
 
 pub fn softmax(call: &Call, beta: f32) -> Result<Tensor> {
-    normalized(call, &|input, len, out| vector::softmax(input, len, beta, out))
+    normalized(call, |input, len, out| vector::softmax(input, len, beta, out))
 }
 
 pub fn log_softmax(call: &Call) -> Result<Tensor> {

@@ -135,7 +135,7 @@ impl<T: Factor> Packed<T> {
         let mut packed = Self::zeros(isa, layout.depth, layout.columns, count);
         let size = layout.depth * layout.columns;
         for matrix in 0..if size == 0 { 0 } else { count } {
-            for (first, width) in panels(layout.columns, packed.tiles.width) {
+            for (first, width) in packed.panels() {
                 let source = &source[matrix * size + first * layout.column_stride..];
                 let used = width.min(layout.columns - first);
                 pack_panel(source, layout, used, packed.panel_mut(matrix, first, width), width);
@@ -146,7 +146,7 @@ impl<T: Factor> Packed<T> {
 
     pub(super) fn zeros(isa: Isa, depth: usize, columns: usize, count: usize) -> Self {
         let tiles = T::tiles(isa);
-        let size = depth * columns.next_multiple_of(tiles.width / 2);
+        let size = depth * columns.next_multiple_of(tiles.lanes);
         Self { words: Block::zeros(4 * count * size), depth, columns, tiles, factor: PhantomData }
     }
 
@@ -156,11 +156,13 @@ impl<T: Factor> Packed<T> {
 
     /// The first column and the width of each panel.
     pub(super) fn panels(&self) -> impl Iterator<Item = (usize, usize)> + use<T> {
-        panels(self.columns, self.tiles.width)
+        let (padded, widest) =
+            (self.columns.next_multiple_of(self.tiles.lanes), self.tiles.lanes * self.tiles.kernels.len());
+        (0..padded).step_by(widest).map(move |first| (first, widest.min(padded - first)))
     }
 
     fn panel_range(&self, matrix: usize, first: usize, width: usize) -> std::ops::Range<usize> {
-        let padded_columns = self.columns.next_multiple_of(self.tiles.width / 2);
+        let padded_columns = self.columns.next_multiple_of(self.tiles.lanes);
         let start = (matrix * padded_columns + first) * self.depth;
         start..start + width * self.depth
     }
@@ -211,7 +213,7 @@ impl<T: Factor> Packed<T> {
                     out: target.as_mut_ptr(),
                     out_stride,
                 };
-                let kernel = if width == self.tiles.width { self.tiles.full } else { self.tiles.half };
+                let kernel = self.tiles.kernels[width / self.tiles.lanes - 1];
                 // SAFETY: the assertions above bound the rows and the output, the panel was sliced,
                 // and a panel that overhangs the last column writes to a buffer of its own width.
                 unsafe { kernel(&strip) }
@@ -238,13 +240,6 @@ impl<T: Factor> Packed<T> {
             self.multiply(matrix, rows, Output { data: &mut out.data[first * out.stride..], ..out });
         }
     }
-}
-
-fn panels(columns: usize, width: usize) -> impl Iterator<Item = (usize, usize)> {
-    let width_at = move |first| {
-        if columns - first > width / 2 { width } else { width / 2 }
-    };
-    (0..columns).step_by(width).map(move |first| (first, width_at(first)))
 }
 
 fn pack_panel(source: &[u32], layout: Layout, used: usize, panel: &mut [u32], width: usize) {

@@ -32,22 +32,21 @@ pub struct Strip<'a> {
 /// The pointers of the strip must be valid for all that its fields describe.
 pub type StripKernel = unsafe fn(&Strip);
 
-/// The kernels of one instruction set: for panels of `width` columns, and for half as many.
+/// The kernels of one instruction set, for panels of one vector of `lanes` columns, of two, and so on.
 #[derive(Clone, Copy)]
 pub struct Tiles {
-    pub width: usize,
-    pub full: StripKernel,
-    pub half: StripKernel,
+    pub lanes: usize,
+    pub kernels: &'static [StripKernel],
 }
 
 macro_rules! tiles {
-    ($lanes:ty, $vectors:literal, $element_size:literal $(, $features:literal)?) => {{
+    ($lanes:ty, [$($vectors:literal)*], $element_size:literal $(, $features:literal)?) => {{
         $(#[target_feature(enable = $features)])?
         unsafe fn kernel<const VECTORS: usize>(strip: &Strip) {
             // SAFETY: the caller vouches for the strip, and `Isa` for the instruction set.
             unsafe { run_strip::<$lanes, VECTORS, $element_size>(strip) }
         }
-        Tiles { width: $vectors * <$lanes>::COUNT, full: kernel::<$vectors>, half: kernel::<{ $vectors / 2 }> }
+        Tiles { lanes: <$lanes>::COUNT, kernels: &[$(kernel::<$vectors>),*] }
     }};
 }
 
@@ -55,32 +54,32 @@ impl Tiles {
     pub fn floats(isa: Isa) -> Self {
         match isa {
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx2 => tiles!(__m256, 2, 4, "avx2,fma"),
+            Isa::Avx2 => tiles!(__m256, [1 2], 4, "avx2,fma"),
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx512 => tiles!(__m512, 4, 4, "avx512f"),
-            _ => tiles!([f32; 4], 4, 4),
+            Isa::Avx512 => tiles!(__m512, [1 2 3 4], 4, "avx512f"),
+            _ => tiles!([f32; 4], [1 2 3 4], 4),
         }
     }
 
     pub fn shorts(isa: Isa) -> Self {
         match isa {
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx2 => tiles!(__m256i, 2, 2, "avx2"),
+            Isa::Avx2 => tiles!(__m256i, [1 2], 2, "avx2"),
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx512 => tiles!(__m512i, 4, 2, "avx512f,avx512vnni"),
+            Isa::Avx512 => tiles!(__m512i, [1 2 3 4], 2, "avx512f,avx512vnni"),
             #[cfg(target_arch = "aarch64")]
-            _ if std::arch::is_aarch64_feature_detected!("neon") => tiles!(int32x4_t, 2, 2, "neon"),
-            _ => tiles!([i32; 4], 2, 2),
+            _ if std::arch::is_aarch64_feature_detected!("neon") => tiles!(int32x4_t, [1 2], 2, "neon"),
+            _ => tiles!([i32; 4], [1 2], 2),
         }
     }
 
     pub fn bytes(isa: Isa) -> Self {
         match isa {
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx512 => tiles!(Quads<__m512i>, 4, 1, "avx512f,avx512vnni"),
+            Isa::Avx512 => tiles!(Quads<__m512i>, [1 2 3 4], 1, "avx512f,avx512vnni"),
             #[cfg(target_arch = "aarch64")]
-            Isa::NeonDot => tiles!(Quads<int32x4_t>, 4, 1, "dotprod"),
-            _ => tiles!(Quads<i32>, 4, 1),
+            Isa::NeonDot => tiles!(Quads<int32x4_t>, [1 2 3 4], 1, "dotprod"),
+            _ => tiles!(Quads<i32>, [1 2 3 4], 1),
         }
     }
 }

@@ -138,5 +138,5 @@ pub fn run(call: &Call, options: &Lstm, sizes: Sizes) -> Result<Run> {
             None => hidden.copy_from_slice(output),
         }
     });
-    trace.finish(call, sizes, &|_, shape, values| Ok(Tensor::from_vec(shape, values)?))
+    trace.finish(call, sizes, |_, shape, values| Ok(Tensor::from_vec(shape, values)?))
 }

@@ -196,5 +196,5 @@ pub fn run(call: &Call, options: &Lstm, sizes: Sizes) -> Result<Run> {
                 .clamp(output_limit.0, output_limit.1) as i16;
         }
     });
-    trace.finish(call, sizes, &|operand, shape, values| from_codes(call.input(operand).dtype(), shape, values))
+    trace.finish(call, sizes, |operand, shape, values| from_codes(call.input(operand).dtype(), shape, values))
 }

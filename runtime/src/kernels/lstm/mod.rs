@@ -76,7 +76,7 @@ impl<T> Trace<T> {
         self,
         call: &Call,
         sizes: Sizes,
-        tensor: &dyn Fn(usize, &[usize], Vec<T>) -> Result<Tensor>,
+        tensor: impl Fn(usize, &[usize], Vec<T>) -> Result<Tensor>,
     ) -> Result<Run> {
         let ([outputs, cells], [hidden, cell]) = (self.rows, self.state);
         Ok(Run {

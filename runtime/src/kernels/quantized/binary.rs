@@ -117,6 +117,10 @@ fn divide(dividend: i32, divisor: i32, rescale: Multiplier) -> i32 {
 
 /// Both sides are rounded to steps of 1/256, so close values can count as equal.
 pub fn compare(call: &Call, kind: Compare) -> Result<Tensor> {
+    // The 16-bit kernels for order ignore the scales.
+    if call.input(0).dtype() == DType::I16 && !matches!(kind, Compare::Equal | Compare::NotEqual) {
+        return crate::kernels::binary::compare(call, kind);
+    }
     let rounded = |operand: usize| -> Result<Vec<i32>> {
         let code = call.code(operand)?;
         let rescale = Multiplier::new(code.scale);

@@ -22,11 +22,6 @@ const FLOAT_ORIGIN: f32 = 12_582_912.0;
 pub fn run(call: &Call, layer: &Layer, weights: &Weights) -> Result<Tensor> {
     let (from, mut out) = (call.code(layer.input_operand)?, call.draft(call.dtype));
     let narrow = from.dtype != DType::I16 && call.input(1).dtype() != DType::I16;
-    // A product may also be asked for as its plain sums.
-    if call.dtype == DType::I32 {
-        map(&wide_sums(call, layer, weights, from)?, out.values(), |sum| sum as i32);
-        return out.finish();
-    }
     let requantizer = call.prepared([1, layer.input_operand.max(1) + 1], || {
         let requantizer = requantizer(call, layer)?;
         Ok(if narrow { requantizer.for_narrow_sums(excess(weights)) } else { requantizer })
@@ -133,7 +128,7 @@ fn depthwise_sums(call: &Call, layer: &Layer, window: &Window, taps: &[f32], inp
     Ok(())
 }
 
-/// Matrix products of plain integers, which only constants have.
+/// Matrix products of plain integers, which are rare outside constants.
 pub fn unscaled(call: &Call, layer: &Layer) -> Result<Tensor> {
     let (left, right, columns) = (i128::read(&layer.input)?, i128::read(call.input(1))?, layer.channels);
     let (rows, depth, pairs, by_column) = match (call.op, &layer.geometry) {

@@ -34,7 +34,8 @@ fn input_operand(op: &Op) -> usize {
 pub fn run(call: &Call) -> Result<Tensor> {
     let layer = Layer::new(call)?;
     let dtype = layer.input.dtype();
-    let integer = call.is_quantized(layer.input_operand);
+    // A product that is asked for as 32-bit sums takes its codes as plain integers.
+    let integer = call.is_quantized(layer.input_operand) && call.dtype != DType::I32;
     if !integer && !dtype.is_float() {
         return integer::unscaled(call, &layer);
     }

@@ -2,6 +2,7 @@
 
 use super::{Depthwise, Line, covering};
 use crate::math::lanes::Lanes;
+use crate::math::simd::prefetch;
 use crate::math::window::Axis;
 
 /// Sums in registers. The lines of networks for 224 pixels are multiples of this.
@@ -18,10 +19,15 @@ impl Line<'_> {
     #[inline(always)]
     pub(super) unsafe fn slide<L: Lanes, const SIZE: usize, const STRIDE: usize>(&self, out: &mut [f32]) {
         let (width, channels) = (self.filter.window.axes[2], self.filter.window.channels);
+        // The tiles hop through the lines, which the processor cannot foresee. So fetch those that come next.
+        let mut ahead = self.rows.last().map_or(std::ptr::null(), |(cells, _)| cells.as_ptr_range().end.cast::<u8>());
+        let consumed = PIXELS * STRIDE * STRIDE * size_of::<L>();
         for first in covering(width.output, PIXELS) {
             let origin = (first * STRIDE).wrapping_sub(width.before());
             let inside = origin < width.input && origin + (PIXELS - 1) * STRIDE + SIZE <= width.input;
             for channel in covering(channels, L::COUNT) {
+                (0..consumed.div_ceil(64)).for_each(|line| prefetch(ahead.wrapping_add(64 * line)));
+                ahead = ahead.wrapping_add(consumed);
                 // SAFETY: passed on from the caller, and `covering` stays within the line and the channels.
                 unsafe {
                     let out = out.as_mut_ptr().add(first * channels + channel);
