@@ -127,3 +127,33 @@ def test_check_knows_the_registered_versions(name, tmp_path):
         report = tflc("check", tmp_path / "in.tflite").stdout
         if "kernel" not in report:
             assert ("declares version" in report) == (run(pack(empty), "builtin", []) is None), report
+
+
+def regridded(name, type, scale, folder):
+    """An example whose result has this scale, and whose data are zeros, which every scale holds."""
+    operator = example(name, type, None, folder)
+    for value in operator.inputs + operator.outputs:
+        if not value.constant or value.type in ("i32", "i64"):
+            value.data = np.zeros_like(value.data)
+    operator.outputs[0].grid = (scale, operator.outputs[0].grid[1])
+    return operator
+
+
+@pytest.mark.parametrize(
+    ("name", "type", "limit"),
+    [
+        ("CONV_2D", "q8", 2**-16),
+        ("FULLY_CONNECTED", "q8", 2**-16),
+        ("ADD", "q8", 2**-23),
+        ("SUB", "q8", 2**-23),
+        ("ADD", "q16", 2**-26),
+        ("SQUARED_DIFFERENCE", "q8", 2**-20),
+        ("HARD_SWISH", "q8", 2**-11),
+    ],
+)
+def test_check_fails_from_the_scale_at_which_litert_does(name, type, limit, tmp_path):
+    for scale, fails in [(limit * 1.1, False), (limit * 0.9 if name == "HARD_SWISH" else limit, True)]:
+        operator = regridded(name, type, scale, tmp_path)
+        (tmp_path / "in.tflite").write_bytes(operator.file())
+        assert tflc("check", tmp_path / "in.tflite").returncode == int(fails)
+        assert all(is_right(operator, operator.file(), runtime) for runtime in RUNTIMES["litert"]) != fails

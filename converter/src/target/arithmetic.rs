@@ -40,12 +40,6 @@ pub fn unary(f: &mut Fitter, node: &Node) -> Option<Vec<ValueId>> {
         Unary::Relu6 => clamp(f, x, 0.0, 6.0)?,
         Unary::Relu0To1 => clamp(f, x, 0.0, 1.0)?,
         Unary::ReluN1To1 if !is_unsigned => clamp(f, x, -1.0, 1.0)?,
-        Unary::Sqrt => {
-            // The floor keeps the root of 0 from being 0 times infinity.
-            let positive = f.with(Binary::Maximum, x, 1e-12)?;
-            let inverse = f.op(Unary::Rsqrt, &[positive]).filter(|_| dtype == DType::F32)?;
-            f.op(Op::MUL, &[x, inverse])?
-        }
         Unary::HardSwish | Unary::Gelu | Unary::GeluTanh if dtype == DType::F32 => {
             let gate = gate(f, kind, x)?;
             f.op(Op::MUL, &[x, gate])?

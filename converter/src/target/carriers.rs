@@ -84,15 +84,24 @@ fn depends_on_width(op: &Op) -> bool {
         || matches!(op, Op::Cast(_) | Op::Bitcast(_) | Op::Quantize(_) | Op::Dequantize | Op::Unary(Unary::LogicalNot))
 }
 
-/// Converts the data to a type with a kernel, and the results back.
-pub fn other_type(f: &mut Fitter, node: &Node) -> Option<Vec<ValueId>> {
+/// Converts the data to a type that has a kernel and holds every value, and the results back.
+pub fn exactly(f: &mut Fitter, node: &Node) -> Option<Vec<ValueId>> {
+    let ways: &[Way] = if only_moves(&node.op) { &[Way::Relabel, Way::Widen] } else { &[Way::Widen] };
+    other_type(f, node, ways)
+}
+
+/// The last resort for arithmetic. Moved data is never narrowed, as it may be the relabelled bits of another type.
+pub fn narrowly(f: &mut Fitter, node: &Node) -> Option<Vec<ValueId>> {
+    other_type(f, node, if only_moves(&node.op) { &[] } else { &[Way::Narrow] })
+}
+
+fn other_type(f: &mut Fitter, node: &Node, ways: &[Way]) -> Option<Vec<ValueId>> {
     let dtype = f.dtype(node.input(node.op.facts().data)?);
     if has_plain_kernel(&node.op, dtype, f.platform) || depends_on_width(&node.op) || !node.op.is_pure() {
         return None;
     }
-    let usable = |&&(carrier, way): &&(DType, Way)| {
-        has_plain_kernel(&node.op, carrier, f.platform.target) && (way != Way::Relabel || only_moves(&node.op))
-    };
+    let usable =
+        |&&(carrier, way): &&(DType, Way)| has_plain_kernel(&node.op, carrier, f.platform) && ways.contains(&way);
     let choices: Vec<_> = carriers(dtype).iter().filter(usable).collect();
     choices.into_iter().find_map(|&(carrier, way)| f.attempt(|f| carry(f, node, dtype, carrier, way)))
 }

@@ -32,6 +32,10 @@ pub fn misfits(site: Site, platform: Platform) -> Vec<Violation> {
     if matches!(site.op(), Op::FakeQuant(_) | Op::Unary(Unary::Erf)) {
         return Vec::new();
     }
+    if matches!(site.op(), Op::Custom { code, .. } if &**code == "ethos-u") {
+        let cause = "Vela compiled it for this file's memory plan, which writing the file anew would lose";
+        return vec![Violation::at(site, Rule::Kernel, cause).help("convert the model that was given to Vela")];
+    }
     contract::misfits(site, platform)
 }
 
@@ -86,8 +90,9 @@ impl Fitter<'_> {
             return None;
         }
         self.replacing.push(key);
-        let mut remedies = (self.remedies)(&node.op).iter().chain(&[carriers::other_type as Remedy]);
-        let results = remedies
+        let results = [&[carriers::exactly as Remedy], (self.remedies)(&node.op), &[carriers::narrowly]]
+            .into_iter()
+            .flatten()
             .find_map(|remedy| self.attempt(|fitter| remedy(fitter, node).and_then(|new| fitter.adopt(node, new))));
         self.replacing.pop();
         results

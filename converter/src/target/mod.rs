@@ -48,7 +48,7 @@ pub fn validate(module: &Module, platform: Platform) -> Result<Vec<String>, Targ
     }
 }
 
-/// What to try on a node that does not fit, in order. After these, its data is carried in another type.
+/// What to try on a node that does not fit, in order: after another type that is exact, and before a narrower one.
 fn remedies(op: &Op) -> &'static [Remedy] {
     match op {
         Op::Unary(_) => &[ranks::elementwise, arithmetic::unary],

@@ -30,6 +30,12 @@ fn narrow_node(graph: &mut Graph, id: NodeId, is_entry: bool) -> Option<Violatio
     graph.set_op(id, op);
     for value in values {
         graph.set_type(value, Type { dtype: DType::I32, ..graph.ty(value).clone() });
+        for at in graph.uses(value).to_vec() {
+            if graph.node(at.node).op == Op::Cast(DType::I32) {
+                graph.replace_uses(graph.node(at.node).outputs[0], value);
+                graph.remove_node(at.node);
+            }
+        }
     }
     let site = Site { graph, node: graph.node(id) };
     is_output.then(|| {

@@ -5,6 +5,9 @@ use tflc_ir::{Dim, Graph, GraphId, Module, Node, Op, Shape, Source, ValueId};
 
 use crate::builder::Builder;
 
+/// Each call gets a copy of its graphs, so graphs that share others could multiply without end.
+const MAX_GRAPHS: usize = 4096;
+
 /// Sets each input's first size to 1 if it is open, and works out the sizes that follow.
 pub fn pin_batch(module: &mut Module) -> Vec<Violation> {
     let mut entries: Vec<_> = module.graph_ids().take(1).chain(module.signatures.iter().map(|s| s.graph)).collect();
@@ -89,6 +92,7 @@ fn infer_again(builder: &mut Builder, node: &Node) -> Option<Vec<Shape>> {
 
 /// Points an If or While at specialized graphs, if they agree on their shapes. Gives those of its results.
 fn call(module: &mut Module, builder: &mut Builder, node: &Node) -> Option<Vec<Shape>> {
+    (module.graphs.len() < MAX_GRAPHS).then_some(())?;
     let is_loop = matches!(node.op, Op::While { .. });
     let operands = node.inputs.get(usize::from(!is_loop)..)?;
     let given: Vec<_> = operands.iter().map(|&value| builder.shape(value).without_symbols()).collect();

@@ -16,6 +16,7 @@ pub use codes::tensor_type;
 pub(crate) use read::{File, read_leniently};
 pub use read::{ReadError, is_tflite, read};
 pub use versions::declared_versions;
+pub(crate) use write::FLATBUFFER_REACH;
 pub use write::{WriteError, write};
 
 /// Where each buffer starts, in bytes from the start of the file.

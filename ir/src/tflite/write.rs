@@ -18,7 +18,9 @@ use crate::contract::{OperatorVersion, Site, minimum_runtime, sites};
 use crate::{Graph, GraphId, Module, Op, Port, Quant, Signature, Source, Tensor, Type, ValueId};
 
 /// A flatbuffer's offsets reach this far. Buffers beyond it are located by their distance from the file's start.
-const FLATBUFFER_REACH: usize = i32::MAX as usize;
+pub(crate) const FLATBUFFER_REACH: usize = i32::MAX as usize;
+/// Leaves the builder, which panics when it is full, room to finish.
+const MAX_TABLE_BYTES: usize = FLATBUFFER_REACH / 2;
 
 #[derive(Debug, thiserror::Error)]
 pub enum WriteError {
@@ -331,6 +333,10 @@ impl<'a> Writer<'a> {
         content: Option<Content<'a>>,
         tensors: &mut Tensors,
     ) -> Result<i32, WriteError> {
+        if self.fbb.unfinished_data().len() + name.len() > MAX_TABLE_BYTES {
+            let what = "the size of the graph without its weights".into();
+            return Err(crate::Error::Limit { what, limit: MAX_TABLE_BYTES }.into());
+        }
         let dims = ty.shape.dims().unwrap_or_default();
         let mut sizes = |open: i32| {
             self.fbb.create_vector_from_iter(dims.iter().map(|dim| dim.known().map_or(open, |size| size as i32)))

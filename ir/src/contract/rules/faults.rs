@@ -1,7 +1,7 @@
-//! Kernels that load and run, but compute something else.
+//! The corners in which a kernel that exists is wrong.
 
 use crate::contract::{Platform, Rule, Site, Target, Violation};
-use crate::op::{Activation, Binary};
+use crate::op::{Activation, Binary, Compare};
 use crate::{DType, Op, Quant};
 
 pub fn miscomputes(site: Site, platform: Platform) -> Option<Violation> {
@@ -16,6 +16,22 @@ pub fn miscomputes(site: Site, platform: Platform) -> Option<Violation> {
             let cause =
                 "the integer kernel gives wrong values wherever a quotient is below about one step of the result";
             return Some(Violation::at(site, Rule::Kernel, cause).help("leave it in float").warning());
+        }
+        Op::Compare(Compare::Equal | Compare::NotEqual) => return None,
+        Op::Compare(_) if data.dtype == DType::I16 && data.quant != second.quant => {
+            "the int16 kernel ignores that its operands' scales differ"
+        }
+        Op::EmbeddingLookup
+            if second.dtype == DType::I4 && second.shape.elements()?.checked_div(second.shape.size(0)?)? % 2 == 1 =>
+        {
+            "the kernel misreads int4 rows of odd length"
+        }
+        Op::Conv2d(_)
+            if data.dtype == DType::F32
+                && second.per_tensor().is_some()
+                && data.shape.size(3)? != second.shape.size(3)? =>
+        {
+            "with float data, the grouped kernel needs a scale for each channel"
         }
         Op::Binary(Binary::Prelu, _) if second.dtype == DType::I16 => "the kernel reads its int16 slopes as int8",
         Op::FullyConnected(dense) if is_blockwise && dense.activation != Activation::None => {

@@ -78,6 +78,8 @@ pub fn zero_points(site: Site, _: Platform) -> Option<Violation> {
     let zero_of = |ty: &Type| ty.quant.as_deref()?.zero_points().iter().copied().find(|&zero| zero != 0);
     let violation = |cause: String| Some(Violation::at(site, Rule::Scale, cause));
     let computes = !matches!(site.op().facts().scales, Scales::SameAsInput(_)) && site.op().graphs().is_empty();
+    // An 8-bit SOFTMAX may give int16 with the lowest zero point, for QUANTIZE to take.
+    let computes = computes && !matches!(site.op(), Op::Quantize(to) if *to != DType::I16);
     let is_wide = |ty: &&Type| ty.dtype == DType::I16 && computes && site.data().dtype == DType::I16;
     if let Some(zero) = site.values().map(|value| site.graph.ty(value)).filter(is_wide).find_map(zero_of) {
         return violation(format!("an int16 tensor has zero point {zero} instead of 0"));

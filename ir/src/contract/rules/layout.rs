@@ -3,7 +3,8 @@
 use tflc_schema::tflite::{self as fb, BuiltinOperator as Builtin, TensorType};
 
 use crate::contract::{Platform, Rule, Target, Violation};
-use crate::tflite::{ALIGNMENT, File, SCHEMA_VERSION};
+use crate::tflite::{ALIGNMENT, FLATBUFFER_REACH, File, SCHEMA_VERSION};
+use crate::{Graph, Module, Tensor, ValueId};
 
 pub fn violations(file: &File, platform: Platform) -> Vec<Violation> {
     let mut found = header(file);
@@ -25,6 +26,16 @@ pub fn violations(file: &File, platform: Platform) -> Vec<Violation> {
         }
     }
     found
+}
+
+/// Whether the module's weights would have to follow the flatbuffer on a target that does not look there.
+pub fn too_large(module: &Module, target: Target) -> Option<Violation> {
+    let bytes = |graph: &Graph| {
+        let values = (0..graph.value_slots() as u32).map(ValueId).filter(|&value| graph.is_used(value));
+        values.filter_map(|value| graph.constant(value)).map(Tensor::byte_len).sum::<usize>()
+    };
+    (target != Target::Litert && module.graphs.iter().map(bytes).sum::<usize>() > FLATBUFFER_REACH)
+        .then(|| Violation::new(Rule::Layout, "", "the weights exceed 2 GB, which only LiteRT reads"))
 }
 
 fn name(table: fb::Tensor<'_>) -> &str {

@@ -1,4 +1,4 @@
-//! The rules of the contract. Each was seen to hold in the runtimes; `testdata/oracle/test_contract.py` shows how.
+//! The rules of the contract. `testdata/oracle/test_contract.py` holds them against the runtimes.
 
 mod boundaries;
 mod coverage;
@@ -10,6 +10,8 @@ mod lstm;
 mod ratios;
 mod shapes;
 mod versions;
+
+use std::collections::HashSet;
 
 use bytes::Bytes;
 pub use coverage::{MICRO_CONCAT_OPERANDS, takes_index};
@@ -35,13 +37,14 @@ const FORM_RULES: [NodeRule; 8] = [
     ethos_u::limits,
 ];
 
-const SCALE_RULES: [NodeRule; 9] = [
+const SCALE_RULES: [NodeRule; 10] = [
     grids::per_channel,
     grids::zero_points,
     grids::shared,
     grids::fixed_output,
     grids::bias_scale,
     ratios::multipliers,
+    ratios::clamps,
     ratios::softmax,
     lstm::integer,
     faults::miscomputes,
@@ -74,6 +77,7 @@ pub fn violations(module: &Module, platform: Platform) -> Vec<Violation> {
             found.extend(apply(Site { graph, node }, platform, &KERNEL_RULES, &[&FORM_RULES, &SCALE_RULES]));
         }
     }
+    found.extend(layout::too_large(module, platform.target));
     found.extend(boundaries::calls(module));
     found.extend(boundaries::variables(module));
     found
@@ -86,9 +90,11 @@ pub fn file_violations(bytes: Bytes, platform: Platform) -> Result<Vec<Violation
     let mut found = layout::violations(&file, platform);
     match read_leniently(&file) {
         Ok((module, faults)) => {
+            // A malformed operator was read as a stand-in, of which nothing more is worth saying.
+            let malformed: HashSet<_> = faults.iter().map(|fault| (fault.name.clone(), fault.op.clone())).collect();
+            let others = versions::declared(&file, &module, platform).into_iter().chain(violations(&module, platform));
             found.extend(faults);
-            found.extend(versions::declared(&file, &module, platform));
-            found.extend(violations(&module, platform));
+            found.extend(others.filter(|other| !malformed.contains(&(other.name.clone(), other.op.clone()))));
         }
         Err(ReadError::Malformed(fault)) => found.push(*fault),
         Err(other) => return Err(other),

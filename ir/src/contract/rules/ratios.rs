@@ -64,6 +64,18 @@ pub fn multipliers(site: Site, Platform { target, .. }: Platform) -> Option<Viol
     Some(if limit.certain { violation } else { violation.warning() })
 }
 
+/// Kernels turn a fused activation's bounds into int32 codes when they are prepared.
+pub fn clamps(site: Site, _: Platform) -> Option<Violation> {
+    let (scale, bound) = (site.result_scale()?, site.op().activation().bounds().1);
+    (bound.is_finite() && scale > 0.0 && f64::from(bound) / scale >= f64::from(i32::MAX)).then(|| {
+        Violation::at(
+            site,
+            Rule::Scale,
+            format!("at the result's scale of {scale:.3e}, the activation's bound of {bound} overflows int32"),
+        )
+    })
+}
+
 pub fn softmax(site: Site, Platform { target, .. }: Platform) -> Option<Violation> {
     let Op::Softmax { beta } = *site.op() else { return None };
     let step = f64::from(beta) * site.scale(0).filter(|_| site.data().dtype != DType::I16)?;

@@ -36,7 +36,7 @@ pub fn read(
         reader.operator(operator)?;
     }
     for (index, key) in reader.ports(table.outputs(), signature.and_then(|s| s.outputs()), "output")? {
-        let value = reader.value(index)?;
+        let value = reader.value(index, false)?;
         reader.graph.add_output(key, value);
     }
     Ok(reader.graph)
@@ -78,6 +78,9 @@ impl Reader<'_> {
     }
 
     fn stored_type(&mut self, table: fb::Tensor) -> Result<Type> {
+        // One tensor may be listed many times, and each time its scales and name are copied.
+        let scales = table.quantization().and_then(|quant| quant.scale()).map_or(0, |scales| scales.len());
+        self.tensors.file.allow_unpacking(8 * scales + name_of(table).len())?;
         let mut ty = self.tensors.plain_type(table)?;
         match self.tensors.quantization(table, ty.dtype) {
             Ok(quant) => ty.quant = quant,
@@ -92,14 +95,20 @@ impl Reader<'_> {
         Ok(if ty.shape.rank().is_none() && !self.tensors.file.tells_ranks { ty.with_shape(Shape::SCALAR) } else { ty })
     }
 
+    /// Firmware models often have their names stripped.
+    fn origin(&self, index: i32) -> Result<Origin> {
+        let name = name_of(self.tensors.get(index)?);
+        Ok(if name.is_empty() { Origin::new(format!("tensor_{index}")) } else { Origin::parse(name) })
+    }
+
     fn define(&mut self, index: i32, value: ValueId) -> Result<ValueId> {
-        self.graph.set_name(value, Origin::parse(name_of(self.tensors.get(index)?)));
+        self.graph.set_name(value, self.origin(index)?);
         self.values[index as usize] = Some(value);
         Ok(value)
     }
 
-    /// A tensor that nothing has written yet is a constant or state.
-    fn value(&mut self, index: i32) -> Result<ValueId> {
+    /// A tensor that nothing has written yet is a constant, state, or the scratch space of a custom operator.
+    fn value(&mut self, index: i32, may_be_scratch: bool) -> Result<ValueId> {
         let table = self.tensors.get(index)?;
         if let Some(value) = self.values[index as usize] {
             return Ok(value);
@@ -109,6 +118,7 @@ impl Reader<'_> {
             _ if table.is_variable() => self.graph.add_state(ty),
             (Ok(Some(tensor)), Some(quant)) => self.graph.add_quantized_constant(tensor, quant),
             (Ok(Some(tensor)), None) => self.graph.add_constant(tensor),
+            (Ok(None), _) if may_be_scratch => self.graph.add_state(ty),
             (data, _) => {
                 let cause = data.err().map(|error| error.to_string());
                 self.fault(table, Rule::Layout, cause.as_deref().unwrap_or("it is read before anything writes it"));
@@ -123,7 +133,8 @@ impl Reader<'_> {
 impl Reader<'_> {
     fn operator(&mut self, operator: fb::Operator) -> Result<()> {
         let opcode = self.tensors.file.opcode(operator)?;
-        let operand = |index| if index == -1 { Ok(ValueId::ABSENT) } else { self.value(index) };
+        let is_custom = opcode.builtin == Builtin::CUSTOM;
+        let operand = |index| if index == -1 { Ok(ValueId::ABSENT) } else { self.value(index, is_custom) };
         let mut inputs: Vec<_> = operator.inputs().into_iter().flatten().map(operand).collect::<Result<_>>()?;
         let outputs: Vec<_> = operator.outputs().into_iter().flatten().collect();
         if let (Builtin::DENSIFY, &[input], &[output]) = (opcode.builtin, &inputs[..], &outputs[..])
@@ -132,8 +143,7 @@ impl Reader<'_> {
             return self.define(output, input).map(drop);
         }
         let stored = self.stored_types(&outputs)?;
-        let named = outputs.first().map(|&index| self.tensors.get(index).map(name_of)).transpose()?;
-        let origin = named.map(Origin::parse).unwrap_or_default();
+        let origin = outputs.first().map(|&index| self.origin(index)).transpose()?.unwrap_or_default();
 
         let mut op = self.op(operator, opcode, stored.first().map_or(DType::F32, |ty| ty.dtype))?;
         if op == Op::Reshape {
@@ -153,14 +163,7 @@ impl Reader<'_> {
     }
 
     fn stored_types(&mut self, indices: &[i32]) -> Result<Vec<Type>> {
-        // One tensor may be listed many times.
-        let scales = |table: fb::Tensor| table.quantization().and_then(|quant| quant.scale()).map_or(0, |s| s.len());
-        let stored = |&index: &i32| {
-            let table = self.tensors.get(index)?;
-            self.tensors.file.allow_unpacking(8 * scales(table) + name_of(table).len())?;
-            self.stored_type(table)
-        };
-        indices.iter().map(stored).collect()
+        indices.iter().map(|&index| self.stored_type(self.tensors.get(index)?)).collect()
     }
 
     fn op(&mut self, operator: fb::Operator, opcode: &Opcode, result: DType) -> Result<Op> {
