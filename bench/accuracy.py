@@ -19,6 +19,7 @@ from ai_edge_litert.interpreter import Interpreter
 TFLC = os.environ.get("TFLC", "target/release/tflc")
 METHODS = [
     "transformers",
+    "attention-splitting",
     "equalization",
     "activation-clipping",
     "weight-clipping",

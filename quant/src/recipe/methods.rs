@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 pub struct Methods {
     /// Keeps layer norms, softmaxes and the stream between a transformer's layers wider than 8 bits.
     pub transformers: Option<bool>,
+    /// Multiplies the small and the large weights of long attention apart. Needs `transformers`.
+    pub attention_splitting: Option<bool>,
     /// Evens out the ranges of a tensor's channels, and makes up for it in the weights.
     pub equalization: Option<bool>,
     /// Clips the range of each activation where its histogram promises the least error.

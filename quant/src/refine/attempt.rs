@@ -3,14 +3,14 @@
 use super::equalize::Equalized;
 use super::methods::Settings;
 use super::split::Split;
-use super::{clip, equalize, fit, precision, simulate, tick, transformer};
+use super::{clip, equalize, fit, precision, simulate, transformer};
 use crate::job::Job;
 use crate::plan::Plan;
 use crate::statistics::Detail;
-use crate::{Recipe, Result, Statistics, entry};
+use crate::{Range, Recipe, Result, Statistics, entry};
 use std::borrow::Cow;
 use std::sync::Arc;
-use tflc_ir::{Module, NodeId};
+use tflc_ir::{Module, NodeId, ValueId};
 use tflc_runtime::Samples;
 
 /// A float model that computes what the job's does, and how to quantize it.
@@ -45,6 +45,7 @@ struct Draft<'a> {
     module: Module,
     statistics: Option<Arc<Statistics>>,
     eight_bit_layers: Vec<NodeId>,
+    limits: Vec<(ValueId, Range)>,
     notes: Vec<String>,
 }
 
@@ -54,7 +55,6 @@ impl<'a> Workshop<'a> {
         if split.is_some() {
             workshop.statistics = workshop.measure_channels(&job.module)?;
         }
-        tick("measured");
         Ok(workshop)
     }
 
@@ -69,14 +69,10 @@ impl<'a> Workshop<'a> {
         if settings.sensitive_layers {
             draft.choose_eight_bit_layers()?;
         }
-        tick("drafted");
         draft.equalize_and_measure()?;
-        tick("remeasured");
         let mut plan = draft.plan()?;
         draft.clip(&mut plan);
-        tick("clipped");
         draft.fit(&mut plan)?;
-        tick("fitted");
         plan.notes.extend(draft.notes);
         Ok(Candidate { module: draft.module, plan, statistics: draft.statistics })
     }
@@ -92,6 +88,7 @@ impl<'a> Workshop<'a> {
             module,
             statistics,
             eight_bit_layers: Vec::new(),
+            limits: Vec::new(),
             notes: Vec::new(),
         };
         if settings.transformers && self.can_measure() {
@@ -129,6 +126,10 @@ impl Draft<'_> {
             transformer::widen(&mut plan, &self.module);
         }
         precision::keep_eight_bits(&mut plan, &self.module, &self.eight_bit_layers);
+        for &(value, limits) in &self.limits {
+            let range = &mut plan[entry(&self.module)][value].range;
+            *range = range.clamped_to(limits);
+        }
         Ok(plan)
     }
 
@@ -156,23 +157,39 @@ impl Draft<'_> {
 
     /// Histograms are taken last, because equalizing changes them.
     fn equalize_and_measure(&mut self) -> Result<()> {
-        let (workshop, Some(split)) = (self.workshop, self.workshop.split) else { return Ok(()) };
-        let Some(before) = self.statistics.clone() else { return Ok(()) };
-        let mut equalized = Equalized { groups: 0, ranges: Some(Vec::new()) };
-        if self.settings.equalization && workshop.can_change_weights() {
-            let plan = self.plan()?;
+        let Some(before) = self.statistics.clone().filter(|_| self.workshop.can_measure()) else { return Ok(()) };
+        let mut equalized = Equalized { groups: 0, ranges: Some(Vec::new()), limits: Vec::new() };
+        let (id, mut plan) = (entry(&self.module), self.plan()?);
+        if self.settings.equalization && self.workshop.can_change_weights() {
             equalized = equalize::equalize(&mut self.module, &plan, &before)?;
         }
-        tick("equalized");
         self.note(equalized.groups, "groups of tensors equalized");
+        self.limits = equalized.limits;
+        let mut products = 0;
+        if self.settings.attention_splitting {
+            plan[id].grow_to(self.module.graph(id));
+            products = transformer::split_attention(self.module.graph_mut(id), &plan[id])?;
+        }
+        self.note(products, "products of attention split");
+        self.measure_again(before, equalized.ranges.filter(|_| products == 0), equalized.groups + products > 0)
+    }
+
+    /// Takes histograms, and brings the statistics up to date if the model has `changed`. `ranges` has all changes, if given.
+    fn measure_again(
+        &mut self,
+        before: Arc<Statistics>,
+        ranges: Option<Vec<(ValueId, Range)>>,
+        changed: bool,
+    ) -> Result<()> {
+        let (workshop, Some(split)) = (self.workshop, self.workshop.split) else { return Ok(()) };
         let counted =
             split.fitting.at_most(if self.settings.activation_clipping { self.settings.counted_samples() } else { 0 });
         let detail = |index| if counted.contains(index) { Detail::Histograms } else { Detail::Ranges };
-        self.statistics = match equalized.ranges {
-            _ if equalized.groups == 0 && counted.is_empty() => return Ok(()),
+        self.statistics = match ranges {
+            _ if !changed && counted.is_empty() => return Ok(()),
             // The new ranges stand for the fitting samples, so most need not be run again.
             Some(ranges) if simulate::is_stateless(&self.module) => {
-                let (rerun, mut statistics) = (counted.with(&split.judging), Statistics::clone(&before));
+                let (rerun, mut statistics) = (counted.with(&split.judging), Arc::unwrap_or_clone(before));
                 ranges.into_iter().for_each(|(value, range)| statistics.set_range(entry(&self.module), value, range));
                 let detail = |at| detail(rerun.index(at));
                 statistics.revisit(&Statistics::gather(&self.module, &rerun, &detail, workshop.job.progress)?)?;

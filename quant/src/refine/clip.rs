@@ -1,6 +1,5 @@
 //! Narrows the ranges of activations, where a finer step gains more than rare clipping loses.
 
-use super::tune;
 use crate::plan::Plan;
 use crate::roles::{is_weighted, only_selects, real_operands, real_results};
 use crate::statistics::Histogram;
@@ -10,6 +9,8 @@ use tflc_ir::{Graph, Module, Op};
 /// The candidates for each end lie this factor apart.
 const SHRINK: f32 = 0.96;
 const CANDIDATES: i32 = 48;
+/// Clipping errs in one direction, and on the strongest features, so it harms this much more than rounding noise.
+const HARM: f64 = 8.0;
 
 /// Gives the number of ranges that were narrowed.
 pub fn narrow(plan: &mut Plan, module: &Module, statistics: &Statistics, percentile: Option<f64>) -> usize {
@@ -97,12 +98,10 @@ impl Bins {
 
     /// The cost of clipping at `end`, on its side of zero.
     fn clipping_loss(&self, end: f32, total: f64) -> f64 {
-        // Clipping errs in one direction, and on the strongest features, so it harms more than rounding noise.
-        let harm = f64::from(tune("HARM", 8.0));
         let excess = |x: f32| if end == 0.0 { 0.0 } else { f64::from((x - end) * end.signum()).max(0.0) };
         // The histogram may rest on fewer samples than the range, whose end has been seen at least once.
         let extreme = (if end > 0.0 { self.full.max } else { self.full.min }, total.min(1.0));
-        harm * self.bins.iter().chain([&extreme]).map(|&(x, count)| count * excess(x).powi(2)).sum::<f64>()
+        HARM * self.bins.iter().chain([&extreme]).map(|&(x, count)| count * excess(x).powi(2)).sum::<f64>()
     }
 }
 

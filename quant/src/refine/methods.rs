@@ -1,6 +1,5 @@
 //! Which methods run, and how thoroughly.
 
-use super::tune;
 use crate::weights::WeightFormat;
 use crate::{Effort, Recipe};
 
@@ -9,6 +8,7 @@ use crate::{Effort, Recipe};
 pub struct Settings {
     pub high: bool,
     pub transformers: bool,
+    pub attention_splitting: bool,
     pub equalization: bool,
     pub activation_clipping: bool,
     pub percentile: Option<f64>,
@@ -26,6 +26,7 @@ impl Settings {
         Self {
             high,
             transformers: methods.transformers.unwrap_or(normal),
+            attention_splitting: methods.attention_splitting.unwrap_or(normal),
             equalization: methods.equalization.unwrap_or(normal),
             activation_clipping: methods.activation_clipping.unwrap_or(normal || methods.percentile.is_some()),
             percentile: methods.percentile,
@@ -53,18 +54,18 @@ impl Settings {
         match (self.high, four_bits) {
             (true, _) => 256,
             (false, true) => 64,
-            (false, false) => tune("N", 20.0) as usize,
+            (false, false) => 12,
         }
     }
 
     /// The most samples that judge the outcome.
     pub fn judged_samples(&self) -> usize {
-        if self.high { usize::MAX } else { tune("J", 4.0) as usize }
+        if self.high { usize::MAX } else { 4 }
     }
 
     /// The most samples that histograms are taken of.
     pub fn counted_samples(&self) -> usize {
-        if self.high { 256 } else { tune("C", 16.0) as usize }
+        if self.high { 256 } else { 8 }
     }
 
     /// The most samples on which the sensitivity of each layer is measured.
@@ -77,7 +78,7 @@ impl Settings {
         match (self.high, format.bits) {
             (true, _) => 4608,
             (false, 4) => 1152,
-            (false, _) => tune("B", 576.0) as usize,
+            (false, _) => 576,
         }
     }
 

@@ -26,24 +26,6 @@ use methods::Settings;
 use split::Split;
 use tflc_runtime::Samples;
 
-pub(crate) fn tune(name: &str, default: f32) -> f32 {
-    std::env::var(format!("T_{name}")).ok().and_then(|v| v.parse().ok()).unwrap_or(default)
-}
-
-pub(crate) fn tick(name: &str) {
-    static START: std::sync::OnceLock<std::time::Instant> = std::sync::OnceLock::new();
-    if tune("TICK", 0.0) > 0.0 {
-        let stat = std::fs::read_to_string("/proc/self/stat").unwrap();
-        let f: Vec<&str> = stat.split(' ').collect();
-        eprintln!(
-            "{name}: wall {:.2} user {} sys {}",
-            START.get_or_init(std::time::Instant::now).elapsed().as_secs_f32(),
-            f[13],
-            f[14]
-        );
-    }
-}
-
 /// Makes the job's plan. The job's module may be rewritten into one that computes the same.
 pub(crate) fn run(job: &mut Job) -> Result<Plan> {
     let settings = Settings::of(job.recipe);
@@ -52,7 +34,6 @@ pub(crate) fn run(job: &mut Job) -> Result<Plan> {
         job.measure()?;
         return job.plan();
     }
-    tick("start");
     let split = job.samples.map(Split::new);
     let workshop = Workshop::new(job, split.as_ref())?;
     let best = match split.as_ref().filter(|_| settings.fallback) {
@@ -69,7 +50,6 @@ pub(crate) fn run(job: &mut Job) -> Result<Plan> {
         }
         None => workshop.attempt(&settings)?,
     };
-    tick("end");
     Ok(best.adopt(job))
 }
 
@@ -85,9 +65,7 @@ fn has_work(job: &Job) -> bool {
 fn best_of(workshop: &Workshop, all: Settings, judge: &Judge, samples: &str) -> Result<Candidate> {
     let score = |candidate: &Candidate| judge.score(&candidate.plan.apply(&candidate.module)?);
     let mut plain = workshop.plain()?;
-    tick("plain");
     let plain_db = score(&plain)?;
-    tick("plain judged");
     let unclipped = Settings { activation_clipping: false, ..all };
     let unfitted = Settings { weight_clipping: false, rounding: false, bias_correction: false, ..unclipped };
     let mut steps = vec![

@@ -2,7 +2,6 @@
 
 use super::fit::Geometry;
 use super::sensitivity::{self, Probe};
-use super::tune;
 use crate::plan::{Plan, Reason};
 use crate::roles::weight_operands;
 use crate::weights::WeightFormat;
@@ -16,6 +15,8 @@ const BYTES_PER_WEIGHT: f64 = 0.735;
 const BYTES_PER_CHANNEL: usize = 28;
 /// The least and the greatest share of the weights that may keep eight bits, whatever that size leaves.
 const SHARE: [f64; 2] = [0.1, 0.25];
+/// A layer keeps four bits if its noise for each weight is below this share of the average.
+const LEAST_NOISE: f64 = 0.5;
 
 pub fn weight_count(graph: &Graph, node: &Node) -> usize {
     weight_operands(graph, node).iter().map(|weights| weights.tensor(graph, node).len()).sum()
@@ -54,7 +55,7 @@ pub fn sensitive_layers(
     let (mut room, mean) =
         ((2.0 * spare_bytes).clamp(SHARE[0] * weights, SHARE[1] * weights), noises.iter().sum::<f64>() / weights);
     ranked.retain(|&(_, count, noise)| {
-        let keeps = count <= room && noise / count > f64::from(tune("KEEP", 0.5)) * mean;
+        let keeps = count <= room && noise / count > LEAST_NOISE * mean;
         room -= if keeps { count } else { 0.0 };
         keeps
     });

@@ -8,7 +8,6 @@ use super::edit::ChannelMap;
 use super::groups::{Group, clamps_at_six};
 use crate::plan::GraphPlan;
 use crate::refine::fit::Geometry;
-use crate::refine::tune;
 use crate::roles::only_selects;
 use crate::statistics::Channels;
 use crate::weights::{Grouping, WeightFormat};
@@ -21,6 +20,8 @@ const MOST_STRETCH: f32 = 64.0;
 const PROBED_OUTPUTS: usize = 48;
 /// The share of the noise that has to go for a change to be worth making.
 const LEAST_GAIN: f32 = 0.1;
+/// A channel fires seldom if the usual sample takes it less than this share of its greatest way.
+const RARE: f32 = 0.3;
 
 /// A layer that reads the group.
 struct Sink {
@@ -137,7 +138,7 @@ impl Balance {
         }
         let outputs = geometry.outputs as f32 / (peaks.len().max(1) * geometry.groups) as f32;
         // Compensated rounding removes much of this noise, but uint8 weights go without it.
-        let left = if per_tensor { 1.0 } else { tune("LEFT", 0.3) };
+        let left = if per_tensor { 1.0 } else { 0.3 };
         let weight = left * outputs * geometry.taps() as f32 / format.max_code().powi(2);
         self.sinks.push(Sink {
             peaks,
@@ -244,7 +245,7 @@ fn is_per_tensor(plan: &GraphPlan, layer: tflc_ir::NodeId) -> bool {
 /// The further these lie apart, the longer is its tail. One that seldom fires may yet fire as strongly as any.
 fn reach(most: f32, usual: f32, widest: f32, samples: usize) -> f32 {
     let steadiness = if most > 0.0 { (usual / most).clamp(0.01, 1.0) } else { 0.01 };
-    let doubt = tune("DOUBT", 0.3) + 8.0 / samples as f32;
-    let rarity = (1.0 - steadiness / tune("RARE", 0.3)).max(0.0);
+    let doubt = 0.3 + 8.0 / samples as f32;
+    let rarity = (1.0 - steadiness / RARE).max(0.0);
     most * (1.0 + doubt * (1.0 / steadiness - 1.0)) + widest * (rarity * rarity + 1.0 / MOST_STRETCH)
 }

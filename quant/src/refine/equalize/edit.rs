@@ -1,7 +1,8 @@
 //! Moves a scaling of channels into weights, or into the operators beside a layer.
 
-use crate::Result;
 use crate::refine::fit::{Geometry, bias_of};
+use crate::statistics::Channels;
+use crate::{Range, Result};
 use tflc_ir::op::Binary;
 use tflc_ir::{Graph, NodeId, Op, Origin, Tensor, ValueId};
 
@@ -53,6 +54,19 @@ impl ChannelMap {
             }
         }
         set_parameters(graph, layer, weights, bias)
+    }
+
+    /// The mapped range of what is `visible` of the channels, at each end where that cuts something off.
+    pub fn limits(&self, seen: &Channels, visible: Range) -> Range {
+        let mapped = self.centres.iter().zip(&self.factors).enumerate().map(|(channel, (centre, factor))| {
+            let Range { min, max } = seen.range(channel).clamped_to(visible);
+            Range::new((min - centre) * factor, (max - centre) * factor)
+        });
+        let (mapped, held) = (mapped.fold(Range::EMPTY, Range::hull), seen.hull());
+        Range::new(
+            if held.min < visible.min { mapped.min } else { Range::ALL.min },
+            if held.max > visible.max { mapped.max } else { Range::ALL.max },
+        )
     }
 
     fn shifts(&self) -> bool {

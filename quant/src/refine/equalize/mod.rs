@@ -20,6 +20,8 @@ pub struct Equalized {
     pub groups: usize,
     /// The new range of each changed value, unless some have to be measured anew.
     pub ranges: Option<Vec<(ValueId, Range)>>,
+    /// What consumers can see of some changed values. The plan cannot tell that through a factor for each channel.
+    pub limits: Vec<(ValueId, Range)>,
 }
 
 /// The plan and the statistics are out of date afterwards.
@@ -31,10 +33,12 @@ pub fn equalize(module: &mut Module, plan: &Plan, statistics: &Statistics) -> Re
     let choose = |group: &Group| Ok(Balance::new(graph, plan, group, channels)?.and_then(Balance::best));
     let maps: Vec<_> = groups.par_iter().map(choose).collect::<Result<_>>()?;
     let others = attention::equalize(graph, plan, channels)? + parts::equalize(graph, plan, channels)?;
-    let mut outcome = Equalized { groups: others, ranges: (others == 0).then(Vec::new) };
+    let mut outcome = Equalized { groups: others, ranges: (others == 0).then(Vec::new), limits: Vec::new() };
     for (group, map) in groups.iter().zip(maps).filter_map(|(group, map)| Some((group, map?))) {
         change(graph, group, &map)?;
         outcome.groups += 1;
+        let limits = |&value: &ValueId| Some((value, map.limits(channels(value)?, plan[value].range)));
+        outcome.limits.extend(group.values.iter().filter_map(limits).filter(|_| group.sinks.is_empty()));
         outcome.ranges.take_if(|_| group.sources.is_empty() || group.sinks.is_empty());
         let scaled = |value: ValueId| {
             let (seen, factors) = (channels(value)?, map.factors.iter().enumerate());

@@ -9,7 +9,6 @@ use super::patches::{Block, Geometry, Selection};
 use super::scales::{Steps, codes, nearest};
 use crate::plan::Weights;
 use crate::refine::methods::Settings;
-use crate::refine::tune;
 use crate::weights::WeightFormat;
 use crate::{Range, Result};
 use rayon::prelude::*;
@@ -20,6 +19,8 @@ use tflc_runtime::vectorized;
 const NARROW_BLOCKS: usize = 16;
 /// One in this many patches is kept out of the covariance, to test the correction of drift.
 const TEST_SHARE: usize = 8;
+/// What is added to the covariance's diagonal, relative to it: at least, and for as many inputs as patches.
+const DAMPING: [f32; 2] = [0.005, 0.1];
 
 /// A layer, and its inputs for the same samples in the float and in the quantized model.
 pub struct Layer<'a> {
@@ -113,7 +114,7 @@ impl Layer<'_> {
     /// A corrected bias takes care of the mean, which leaves the weights only the deviations from it. Gives the means.
     fn centre(&self, patches: &mut Matrix) -> Vec<f32> {
         let (mut means, share) = (vec![0.0; patches.columns], 1.0 / patches.rows as f32);
-        if self.settings.bias_correction && (self.geometry.depthwise || tune("CENTRE", 1.0) > 0.0) {
+        if self.settings.bias_correction {
             patches.data.chunks_exact(means.len()).for_each(|patch| add_scaled(&mut means, share, patch));
             patches.data.chunks_exact_mut(means.len()).for_each(|patch| add_scaled(patch, -1.0, &means));
         }
@@ -131,7 +132,7 @@ impl Layer<'_> {
         let rows = order.iter().map(|&index| rows[index]).collect();
         let used = if drift.is_some() { noisy.rows - noisy.rows / TEST_SHARE } else { noisy.rows };
         // Few patches show correlations that are not there, so the fewer they are, the more damping.
-        let damping = tune("D0", 0.005) + tune("D1", 0.1) * noisy.columns as f32 / used.max(1) as f32;
+        let damping = DAMPING[0] + DAMPING[1] * noisy.columns as f32 / used.max(1) as f32;
         let mean = power.iter().sum::<f32>() / power.len() as f32;
         let ridge = |power: f32| damping * 0.5 * (power + mean);
         let covariance = self.settings.rounding.then(|| {

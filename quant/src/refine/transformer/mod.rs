@@ -2,8 +2,10 @@
 
 mod layer_norm;
 mod recognise;
+mod split_attention;
 
 pub use layer_norm::rebuild_layer_norms;
+pub use split_attention::split_attention;
 
 use crate::IntType;
 use crate::kernels::Kernels;
@@ -12,7 +14,7 @@ use crate::roles::{
     is_boundary, is_lookup, is_numeric, is_weighted, only_selects, real_operands, real_results, weight_operands,
 };
 use crate::weights::WeightFormat;
-use tflc_ir::op::{Activation, Unary};
+use tflc_ir::op::{Activation, Binary, Unary};
 use tflc_ir::{Graph, Module, Node, Op};
 
 /// Widens normalizations, the softmaxes of attention and the GELUs, each with all that joins it to the next layers.
@@ -39,9 +41,10 @@ pub fn widen(plan: &mut Plan, module: &Module) {
 /// Whether a softmax is that of attention.
 fn weighs_values(graph: &Graph, softmax: &Node) -> bool {
     let mut node = softmax;
-    while let [at] = graph.uses(node.outputs[0]) {
+    while let Some(at) = graph.uses(node.outputs[0]).first() {
         node = graph.node(at.node);
-        if !only_selects(&node.op) {
+        let is_part = matches!(node.op, Op::Binary(Binary::Sub, Activation::Relu) | Op::Binary(Binary::Minimum, _));
+        if !only_selects(&node.op) && !is_part {
             break;
         }
     }
