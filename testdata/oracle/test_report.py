@@ -1,6 +1,7 @@
 """The HTML report of `tflc debug`, used in headless Chromium."""
 
 import html
+import itertools
 import json
 import os
 import re
@@ -12,22 +13,33 @@ import pytest
 
 TFLC = os.environ.get("TFLC", "target/debug/tflc")
 CHROMIUM = shutil.which("chromium")
-FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
-    --disable-component-update --disable-sync --window-size=1300,1000""".split()
+FLAGS = [
+    "--headless",
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--window-size=1300,1000",
+]
 LAYERS = 2000
 MARKUP = "</script><img src=x onerror=document.title=1>&amp;"
 
 # Runs after the page's own script, and leaves what it saw in the document.
 VISIT = """<script>
-const names = () => [...document.querySelectorAll("#rows td:nth-child(2)")].map((cell) => cell.textContent);
 const column = (n) => [...document.querySelectorAll(`#rows td:nth-child(${n})`)].map((cell) => cell.textContent);
-const seen = { all: names(), images: document.images.length, verdict: byId("summary").textContent };
+const seen = { count: byId("shown").textContent, verdict: byId("summary").textContent };
+byId("scroller").scrollTop = 1e9;
+byId("scroller").dispatchEvent(new Event("scroll"));
+seen.end = column(2);
 document.querySelector("#headings th:nth-child(5) button").click();
 seen.alone = column(5);
 byId("search").value = "ONERROR";
 byId("search").dispatchEvent(new Event("input"));
-seen.found = names();
-document.querySelector("#rows tr").click();
+seen.found = column(2);
+document.querySelector("#rows td").click();
+seen.images = document.images.length;
 seen.chosen = byId("chosen").textContent;
 seen.charts = ["along", "histogram", "channels"].map((id) => byId(id).innerHTML);
 document.body.replaceChildren(Object.assign(document.createElement("output"), { textContent: JSON.stringify(seen) }));
@@ -38,7 +50,7 @@ def chain():
     floats = "attr { key: 'T' value { type: DT_FLOAT } }"
     nodes = ["node { name: 'x' op: 'Placeholder' attr { key: 'dtype' value { type: DT_FLOAT } } }"]
     names = ["x", *(MARKUP if index == 7 else f"layer{index}" for index in range(LAYERS))]
-    for index, (source, name) in enumerate(zip(names, names[1:], strict=False)):
+    for index, (source, name) in enumerate(itertools.pairwise(names)):
         nodes.append(f"node {{ name: '{name}' op: '{('Tanh', 'Sigmoid')[index % 2]}' input: '{source}' {floats} }}")
     return "\n".join(nodes)
 
@@ -60,7 +72,8 @@ def test_a_long_report_sorts_searches_and_keeps_names_as_text(tmp_path):
     seen = json.loads(html.unescape(re.search("<output>(.*)</output>", document).group(1)))
 
     assert seen["verdict"].startswith("The output has an SQNR of")
-    assert len(seen["all"]) == LAYERS + 1 and seen["images"] == 0
+    assert seen["count"] == f"{LAYERS + 1} of {LAYERS + 1} layers" and seen["images"] == 0
+    assert seen["end"][-1] == f"layer{LAYERS - 1}" and len(seen["end"]) < 100
     assert seen["found"] == [MARKUP] and seen["chosen"] == MARKUP
     alone = [float("inf") if cell == "exact" else float(cell) for cell in seen["alone"]]
     assert alone == sorted(alone) and alone[0] < alone[-1]

@@ -9,10 +9,12 @@ use tflc_quant::{Calibration, Progress, Recipe, entry};
 use tflc_runtime::Samples;
 
 use crate::reference::{Reference, kernels_of};
-use crate::{Error, ErrorKind, Result, Target, text};
+use crate::{Effort, Error, ErrorKind, Result, Target, text};
 
 /// Each recipe is calibrated and measured on this many samples.
-const TRIAL_SAMPLES: usize = 16;
+const TRIAL_SAMPLES: usize = 8;
+/// A recipe is tried with the least effort, and with the usual one only if that leaves less than this.
+const POOR_DB: f64 = 25.0;
 /// A recipe has to gain this much over the candidate, and over any simpler recipe.
 const MIN_GAIN_DB: f64 = 2.0;
 /// No costlier recipe is tried after one that reaches this.
@@ -29,6 +31,7 @@ pub struct Fix {
 #[derive(Debug, Serialize)]
 pub struct Trial {
     samples: usize,
+    effort: Effort,
     before_db: f64,
     after_db: f64,
 }
@@ -51,23 +54,27 @@ impl Fix {
             let pairing = Pairing::new(modules.map(|module| module.graph(entry(module))))?;
             Ok(Closeness::worst_db(&compare::with_model(modules, &pairing, kernels_of(target), &samples, progress)?))
         };
+        let attempt = |recipe: &Recipe, effort| {
+            let mut recipe = recipe.clone();
+            recipe.effort = effort;
+            match convert(&reference.module, &recipe, &samples, progress).and_then(|module| score(&module)) {
+                Err(error) if error.kind() == ErrorKind::Cancelled => Err(error),
+                // The target may lack what the recipe asks for, or the reference may be quantized itself.
+                outcome => Ok((effort, outcome.unwrap_or(f64::NEG_INFINITY))),
+            }
+        };
         let before_db = score(candidate)?;
         let mut best_db = before_db;
         for mut recipe in analysis.remedies.iter().cloned() {
             recipe.target = target;
-            let after_db =
-                match convert(&reference.module, &recipe, &samples, progress).and_then(|module| score(&module)) {
-                    Ok(db) => db,
-                    Err(error) if error.kind() == ErrorKind::Cancelled => return Err(error),
-                    // The target may lack what the recipe asks for, or the reference may be quantized itself.
-                    Err(_) => continue,
-                };
+            let (effort, after_db) = match attempt(&recipe, Effort::Low)? {
+                (_, db) if db < POOR_DB => attempt(&recipe, Effort::Normal)?,
+                quick => quick,
+            };
             if after_db >= best_db + MIN_GAIN_DB {
                 best_db = after_db;
-                fix = Self {
-                    recipe: Some(recipe.to_toml()),
-                    trial: Some(Trial { samples: samples.len(), before_db, after_db }),
-                };
+                let trial = Trial { samples: samples.len(), effort, before_db, after_db };
+                fix = Self { recipe: Some(recipe.to_toml()), trial: Some(trial) };
                 if after_db >= ENOUGH_DB.min(analysis.attainable_db - MIN_GAIN_DB) {
                     break;
                 }
@@ -89,7 +96,8 @@ impl std::fmt::Display for Trial {
             (decibels(self.before_db), decibels(self.after_db), text::count(self.samples, "sample"));
         write!(
             f,
-            "Converting the reference with this recipe gives {after} in place of {before}, calibrated and measured on {samples} of this data."
+            "Converting the reference with this recipe gives {after} in place of {before} (tried at --effort {}, on {samples} of this data).",
+            self.effort
         )
     }
 }

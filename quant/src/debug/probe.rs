@@ -18,7 +18,7 @@ use crate::compare::{Noise, Result};
 /// Work is counted in multiply-adds. These are what one result element and one call are worth.
 const ELEMENT_COST: f64 = 100.0;
 const CALL_COST: f64 = 2e5;
-/// The ration of each round: one run of the model for each sample, but no less than about a second of work.
+/// The ration of each round: half a run of the model for each sample, but no less than about a second of work.
 const MIN_RATION: f64 = 1e11;
 const MAX_SAMPLES: usize = 32;
 /// How many of the worst layers the second round measures on more samples.
@@ -34,8 +34,9 @@ pub fn harm(subject: &Subject, studies: &mut [Study]) -> Result<()> {
     let prober = Prober::new(subject, studies);
     // A few huge values hide a large error in all others. The power puts the usual tenth of coarse values at 40 dB.
     let suspicion = |study: &Study| study.sums.alone.ratio().max(study.sums.coarse().powi(4));
-    let (mut suspects, exact): (Vec<_>, Vec<_>) =
-        studies.iter_mut().partition(|study| study.sums.alone.ratio() > NEGLIGIBLE_RATIO || study.sums.erased() > 0.0);
+    let (mut suspects, exact): (Vec<_>, Vec<_>) = studies
+        .iter_mut()
+        .partition(|study| study.sums.alone.ratio() > if study.sums.erased() > 0.0 { 0.0 } else { NEGLIGIBLE_RATIO });
     exact.into_iter().for_each(|study| study.harm = Some(0.0));
     suspects.sort_by(|a, b| suspicion(b).total_cmp(&suspicion(a)));
     let mut left = 2.0 * prober.ration;
@@ -119,7 +120,7 @@ impl<'a> Prober<'a> {
         // With open sizes the costs are far too low, so only their proportions are used.
         let is_sized = twin.inputs().iter().all(|port| twin.shape(port.value).is_static());
         let least = if is_sized { MIN_RATION } else { MAX_SAMPLES as f64 * tails[0] };
-        let ration = (subject.samples.len() as f64 * tails[0]).max(least);
+        let ration = (subject.samples.len() as f64 * tails[0] / 2.0).max(least);
         let limit = |study: &Study| Some((study.value, study.grid?.range().hull(study.sums.range())));
         Self {
             subject,

@@ -7,6 +7,9 @@ const { report, distributions, exact_db: EXACT_DB } = content;
 const culprits = new Map(report.findings.map((finding) => [finding.layer, finding]));
 const layers = report.layers.map((layer, index) => ({ ...layer, ...distributions[index], index }));
 
+const ROW_HEIGHT = 24;
+const DRAWN_ROWS = 50;
+
 const decibels = (value) => (value >= EXACT_DB ? "exact" : value.toFixed(1));
 const brief = (value) => (Math.abs(value) >= 1e5 ? value.toExponential(1) : String(Number(value.toPrecision(3))));
 const COLUMNS = [
@@ -72,7 +75,7 @@ function drawAlong() {
   const svg = byId("along");
   const measured = layers.flatMap((layer) => [layer.sqnr_db, layer.alone_db]).filter((db) => db < EXACT_DB);
   const low = Math.max(-20, 10 * Math.floor(measured.reduce((a, b) => Math.min(a, b), 0) / 10));
-  const high = Math.min(100, 10 * Math.ceil(measured.reduce((a, b) => Math.max(a, b), 10) / 10));
+  const high = Math.min(70, 10 * Math.ceil(measured.reduce((a, b) => Math.max(a, b), 10) / 10));
   const last = layers.length - 1;
   const { x, y, width } = axes(svg, [-0.5, last + 0.5], [low, high], 30);
   for (let db = low; db <= high; db += 10) {
@@ -144,16 +147,16 @@ function drawChannels(layer) {
 }
 
 function choose(layer, reveal) {
-  chosen.row.classList.remove("chosen");
   chosen = layer;
-  layer.row.classList.add("chosen");
-  if (reveal && layer.row.isConnected) byId("scroller").scrollTop = layer.row.offsetTop - 120;
+  if (reveal && shown.includes(layer)) byId("scroller").scrollTop = (shown.indexOf(layer) - 5) * ROW_HEIGHT;
+  drawRows();
   byId("chosen").textContent = layer.name;
   const span = (range) => range.map(brief).join(" to ");
+  const levels = layer.levels_used === 1 ? "1 level" : `${layer.levels_used} levels`;
   const clipped = `${brief(100 * layer.clipped)}% clipped`;
   byId("facts").textContent =
     `${layer.op}, ${layer.type}. Values from ${span(layer.range)}` +
-    (layer.grid ? `, quantized from ${span(layer.grid)}: ${layer.levels_used} levels in use, ${clipped}.` : ".");
+    (layer.grid ? `, quantized from ${span(layer.grid)}: ${levels} in use, ${clipped}.` : ".");
   byId("blame").replaceChildren();
   addSentences(byId("blame"), culprits.get(layer.index)?.explanation ?? "");
   drawAlong();
@@ -161,16 +164,38 @@ function choose(layer, reveal) {
   drawChannels(layer);
 }
 
-let order = { key: "index", sign: 1 };
+function addRow(layer) {
+  const className = `${culprits.has(layer.index) ? "culprit" : ""} ${layer === chosen ? "chosen" : ""}`;
+  const row = add(byId("rows"), "tr", "", { className, title: layer.name, onclick: () => choose(layer, false) });
+  for (const [key, , , format] of COLUMNS) {
+    const cell = add(row, "td");
+    // A long name is cut at its start, by a right-to-left cell, which `bdi` keeps from reordering it.
+    if (key === "name") add(cell, "bdi", layer.name, { dir: "ltr" });
+    else if (layer[key] !== null) cell.textContent = format(layer[key]);
+  }
+}
 
-function showRows() {
+/** Only the rows in view exist, between two spacers, because browsers lay out a long table slowly. */
+function drawRows() {
+  const scrolled = byId("scroller").scrollTop;
+  const first = Math.max(0, Math.min(Math.floor(scrolled / ROW_HEIGHT) - 10, shown.length - DRAWN_ROWS));
+  const drawn = shown.slice(first, first + DRAWN_ROWS);
+  const addSpacer = (rows) => (add(byId("rows"), "tr").style.height = `${rows * ROW_HEIGHT}px`);
+  byId("rows").replaceChildren();
+  addSpacer(first);
+  drawn.forEach(addRow);
+  addSpacer(shown.length - first - drawn.length);
+}
+
+function searchAndSort() {
   const wanted = byId("search").value.toLowerCase();
   const { key, sign } = order;
-  const shown = layers.filter((layer) => `${layer.name} ${layer.op}`.toLowerCase().includes(wanted));
+  shown = layers.filter((layer) => `${layer.name} ${layer.op}`.toLowerCase().includes(wanted));
   const missing = (layer) => Number(layer[key] === null);
   shown.sort((a, b) => missing(a) - missing(b) || sign * ((a[key] > b[key]) - (a[key] < b[key])));
-  byId("rows").replaceChildren(...shown.map((layer) => layer.row));
   byId("shown").textContent = `${shown.length} of ${layers.length} layers`;
+  byId("scroller").scrollTop = 0;
+  drawRows();
 }
 
 function buildTable() {
@@ -180,24 +205,22 @@ function buildTable() {
       order = { key, sign: order.key === key ? -order.sign : key === "gain_db" ? -1 : 1 };
       for (const other of byId("headings").children) other.ariaSort = null;
       cell.ariaSort = order.sign > 0 ? "ascending" : "descending";
-      showRows();
+      searchAndSort();
     };
   }
-  for (const layer of layers) {
-    const className = culprits.has(layer.index) ? "culprit" : "";
-    layer.row = add(byId("rows"), "tr", "", { className, title: layer.name, tabIndex: 0 });
-    layer.row.onclick = layer.row.onfocus = () => choose(layer, false);
-    for (const [key, , , format] of COLUMNS) {
-      // A long name is cut at its start, by a right-to-left cell, which `bdi` keeps from reordering it.
-      const cell = add(layer.row, "td");
-      if (key === "name") add(cell, "bdi", layer.name, { dir: "ltr" });
-      else if (layer[key] !== null) cell.textContent = format(layer[key]);
-    }
-  }
-  byId("search").oninput = showRows;
-  showRows();
+  byId("search").oninput = searchAndSort;
+  byId("scroller").onscroll = drawRows;
+  byId("scroller").onkeydown = (event) => {
+    const next = shown[shown.indexOf(chosen) + { ArrowUp: -1, ArrowDown: 1 }[event.key]];
+    if (!next) return;
+    event.preventDefault();
+    choose(next, true);
+  };
+  searchAndSort();
 }
 
+let order = { key: "index", sign: 1 };
+let shown = layers;
 let chosen = layers[report.findings[0]?.layer ?? 0];
 showVerdict();
 buildTable();

@@ -88,7 +88,7 @@ impl Cause {
             }
             Self::Clipping => "Calibrate on data that reaches these values, or give the layer a wider range.",
             Self::LooseRange => "Look for outliers in the calibration data, or give the layer a narrower range.",
-            Self::Mask => "Clip the mask to what the softmax can see, as `tflc convert` does, or leave both in float.",
+            Self::Mask => "Clip the mask to what the softmax can see, as tflc does, or leave both in float.",
             Self::SharedScale => {
                 "Make the parts separate outputs, bring them to one magnitude, or join them in 16 bits or float."
             }

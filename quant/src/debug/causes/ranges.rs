@@ -115,9 +115,21 @@ impl Examiner<'_> {
         }
         let joined = self.layers.get(&logits).copied().filter(spans_mask).unwrap_or(layer);
         let (mask, step) = (brief(self.studies[joined].grid?.range().min), self.step(joined));
-        let explanation = format!(
+        let mut explanation = format!(
             "A mask puts values near {mask} beside the logits of a softmax. That makes one step {step}, which erases the logits."
         );
+        let operands = |&layer: &usize| {
+            self.node(layer)
+                .into_iter()
+                .flat_map(|node| &node.inputs)
+                .filter_map(|value| self.layers.get(value).copied())
+        };
+        let earlier = operands(&joined).flat_map(|operand| operands(&operand).chain([operand]));
+        let erased = earlier.filter(|layer| spans_mask(layer) && self.studies[*layer].sums.erased() > 0.5);
+        let erased: Vec<String> = erased.map(|layer| self.quoted_name(layer)).collect();
+        if !erased.is_empty() {
+            explanation += &format!(" The file gives that step to {} too, with the same effect.", erased.join(" and "));
+        }
         Some(self.blame(joined, Cause::Mask, explanation))
     }
 

@@ -97,7 +97,16 @@ impl Examiner<'_> {
         let (subject, value) = (self.subject, self.studies[layer].value);
         let (node, other) = (subject.twin.producer(value)?, subject.counterpart(value)?);
         let is_rescaled = |value| subject.anchors.get(value).is_some_and(|anchor| anchor.rescaled);
-        if node.op.name() != other.op.name() || node.inputs.iter().chain(&node.outputs).any(is_rescaled) {
+        // A converter may have folded the layer before into the weights.
+        let takes_the_same = node
+            .inputs
+            .iter()
+            .filter_map(|value| subject.anchors.get(value))
+            .any(|anchor| other.inputs.contains(&anchor.value));
+        if node.op.name() != other.op.name()
+            || !takes_the_same
+            || node.inputs.iter().chain(&node.outputs).any(is_rescaled)
+        {
             return None;
         }
         let weights = *weight_operands(subject.twin, node).first()?;
