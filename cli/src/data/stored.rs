@@ -37,6 +37,10 @@ pub type Listing = Vec<(Option<String>, Result<StoredArray>)>;
 pub fn list(path: &Path) -> Result<Listing> {
     let unreadable = |cause| Error::reading(path, cause);
     let mut file = BufReader::new(File::open(path).map_err(unreadable)?);
+    if !file.get_ref().metadata().map_err(unreadable)?.is_file() {
+        let cause = Error::data("samples are read several times, so they cannot come from a pipe");
+        return Err(cause.about(path.display()).help("save them to a file"));
+    }
     let mut start = Vec::new();
     file.by_ref().take(32).read_to_end(&mut start).and_then(|_| file.rewind()).map_err(unreadable)?;
     let length = file.get_ref().metadata().map_err(unreadable)?.len();

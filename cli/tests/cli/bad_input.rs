@@ -21,6 +21,7 @@ fn a_failure_names_its_cause_and_keeps_the_old_output() {
         ("model.pb --quantize int8 --ranges samples.npz", "samples.npz"),
         ("model.pb --recipe typo.toml", "typo.toml: line 2: unknown key `quantise`"),
         ("model.pb --recipe unmatched.toml", "line 3"),
+        ("model.pb --quantize mixed --min-sqnr nan", "finite"),
         ("model.pb --threads 0", "--threads"),
     ] {
         let (results, message) = sandbox.expect(2, &format!("convert -o out.tflite {arguments}"));
