@@ -68,7 +68,11 @@ def fan_out(count: int) -> bytes:
     """Layers that all read the input, and one sum of them all."""
     nodes, layers = [], range(count // 3)
     for i in layers:
-        nodes += [constant(f"w{i}", WIDTH, WIDTH), node(f"m{i}", "MatMul", "x", f"w{i}"), node(f"t{i}", "Tanh", f"m{i}")]
+        nodes += [
+            constant(f"w{i}", WIDTH, WIDTH),
+            node(f"m{i}", "MatMul", "x", f"w{i}"),
+            node(f"t{i}", "Tanh", f"m{i}"),
+        ]
     return graph([*nodes, node("sum", "AddN", *(f"t{i}" for i in layers))], "sum")
 
 

@@ -1,6 +1,6 @@
 //! Computes at conversion time what does not depend on the model's inputs.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use tflc_ir::infer::Inferred;
 use tflc_ir::limits::MAX_FOLDED_GROWTH;
@@ -26,6 +26,34 @@ const FOLDS_PER_CONSTANT: usize = 4;
 /// Remembering a fold keeps its other operands alive, so they have to be small.
 const MAX_REMEMBERED_BYTES: usize = 64 << 10;
 
+/// Bounds all of a graph's folds together, which could otherwise double a constant at every step.
+#[derive(Default)]
+pub(super) struct FoldBudget {
+    /// The constants that are accounted for, as given or as made.
+    counted: HashSet<ValueId>,
+    given: usize,
+    made: usize,
+}
+
+impl FoldBudget {
+    const FREE_BYTES: usize = 8 * MAX_FOLDED_GROWTH;
+    /// Decoding eight-bit weights takes several steps of four bytes each.
+    const BYTES_PER_GIVEN_BYTE: usize = 64;
+    /// Sizes and indices always fold, as lowering depends on their values.
+    const SMALL_BYTES: usize = 1024;
+
+    fn spend(&mut self, graph: &Graph, inputs: &[ValueId], bytes: usize) -> bool {
+        if bytes <= Self::SMALL_BYTES {
+            return true;
+        }
+        let new = inputs.iter().filter(|&&input| self.counted.insert(input)).filter_map(|&input| graph.constant(input));
+        self.given += new.filter(|tensor| !tensor.is_splat()).map(Tensor::byte_len).sum::<usize>();
+        let fits = self.made + bytes <= Self::FREE_BYTES + Self::BYTES_PER_GIVEN_BYTE * self.given;
+        self.made += if fits { bytes } else { 0 };
+        fits
+    }
+}
+
 impl FoldCache {
     fn find(&self, graph: &Graph, op: &Op, first: ValueId, others: &[Option<Tensor>]) -> Option<Vec<ValueId>> {
         let alive = |fold: &Fold| fold.results.iter().all(|&value| graph.constant(value).is_some());
@@ -45,6 +73,10 @@ fn total_bytes(tensors: &[Option<Tensor>]) -> usize {
     tensors.iter().flatten().map(Tensor::byte_len).sum()
 }
 
+fn result_bytes(results: &[Inferred]) -> usize {
+    results.iter().map(|result| result.ty.shape.elements().unwrap_or(0) * result.ty.dtype.size()).sum()
+}
+
 impl Builder {
     pub(super) fn fold(&mut self, op: &Op, inputs: &[ValueId], results: &[Inferred]) -> Result<Option<Vec<ValueId>>> {
         // A trained range on weights has to survive until they are quantized.
@@ -58,8 +90,17 @@ impl Builder {
         if let Some(results) = self.folds.find(&self.graph, op, inputs[0], &operands[1..]) {
             return Ok(Some(results));
         }
+        let is_view = matches!(op, Op::Reshape | Op::Squeeze { .. } | Op::ExpandDims);
+        let made = if is_view { 0 } else { result_bytes(results) };
+        let is_modest = made <= total_bytes(&operands) + MAX_FOLDED_GROWTH;
+        if !(is_modest && self.budget.spend(&self.graph, inputs, made)) {
+            return Ok(None);
+        }
         let Some(tensors) = evaluate(op, &operands, results)? else { return Ok(None) };
         let results: Vec<_> = tensors.into_iter().map(|tensor| self.constant(tensor)).collect();
+        if made > FoldBudget::SMALL_BYTES || (is_view && self.budget.counted.contains(&inputs[0])) {
+            self.budget.counted.extend(&results);
+        }
         if let (Some(name), [result]) = (self.graph.value(inputs[0]).name.clone(), &results[..]) {
             self.graph.set_name(*result, name);
         }
@@ -99,8 +140,8 @@ fn evaluate(op: &Op, operands: &[Option<Tensor>], results: &[Inferred]) -> Resul
         return Ok(Some(vec![input.reshaped(sizes)?]));
     }
     let stored: usize = operands.iter().flatten().filter(|tensor| !tensor.is_splat()).map(Tensor::byte_len).sum();
-    let produced: usize = results.iter().map(|r| r.ty.shape.elements().unwrap_or(0) * r.ty.dtype.size()).sum();
-    if produced.max(total_bytes(operands)) > stored + MAX_FOLDED_GROWTH {
+
+    if result_bytes(results).max(total_bytes(operands)) > stored + MAX_FOLDED_GROWTH {
         return Ok(None);
     }
     let repeated = match op {

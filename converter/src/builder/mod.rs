@@ -3,7 +3,7 @@
 mod fold;
 mod shorthand;
 
-use fold::FoldCache;
+use fold::{FoldBudget, FoldCache};
 use tflc_ir::infer::Inferred;
 use tflc_ir::{Dim, Graph, Op, Origin, Shape, Tensor, Type, ValueId};
 
@@ -16,11 +16,12 @@ pub struct Builder {
     /// Given to every node that is added.
     pub origin: Origin,
     folds: FoldCache,
+    budget: FoldBudget,
 }
 
 impl Builder {
     pub fn new(graph: Graph) -> Self {
-        Self { graph, origin: Origin::default(), folds: FoldCache::default() }
+        Self { graph, origin: Origin::default(), folds: FoldCache::default(), budget: FoldBudget::default() }
     }
 
     /// Lends `edit` a builder for a graph that lives elsewhere.

@@ -127,6 +127,38 @@ fn each_limit_is_named() {
 }
 
 #[test]
+fn a_few_bytes_cannot_make_a_huge_file() {
+    let graph = x() + &constant("c", &[1 << 27, 4], "float_val: 2") + &node("y", "Mul", &["x", "c"], "");
+    assert!(converted(graph, &ImportOptions::default()).unwrap().len() < 2000);
+}
+
+/// Each loop has a variable that grows, so its body is walked twice for each walk of the loop around it.
+#[test]
+fn nested_loops_cannot_take_exponential_time() {
+    let repeat = |name, body: usize, start| {
+        let functions =
+            attribute("cond", "func { name: 'test' }") + &attribute("body", &format!("func {{ name: 'b{body}' }}"));
+        node(name, "While", &[start], &functions)
+    };
+    let axis = node("axis", "Const", &[], &attribute("value", "tensor { dtype: DT_INT32 }"));
+    let grow = constant("c", &[1, 4], "") + &axis + &node("y", "ConcatV2", &["x", "w:output:0", "axis:output:0"], "");
+    let bodies: String =
+        (0..40).map(|i| function(&format!("b{i}"), &(repeat("w", i + 1, "c:output:0") + &grow))).collect();
+    let ends = ["test", "b40"].map(|name| function(name, &node("y", "Identity", &["x"], ""))).concat();
+    assert_refused(x() + &repeat("y", 0, "x") + &bodies + &ends, &["nested loops", "limit"]);
+}
+
+#[test]
+fn a_need_in_a_loops_condition_is_traced_too() {
+    let functions = ["cond", "body"].map(|key| attribute(key, "func { name: 'same' }")).concat();
+    let same = function("same", &node("y", "Identity", &["x"], ""));
+    assert_refused(
+        input("x", "DT_FLOAT", &[-1, 4]) + &node("y", "While", &["x"], &functions) + &same,
+        &["--input-node x=1x4"],
+    );
+}
+
+#[test]
 fn unsupported_operators_are_listed_at_once_with_the_way_out() {
     let graph =
         x() + &node("a", "Digamma", &["x"], "") + &node("b", "Mine", &["a"], "") + &node("y", "Relu", &["b"], "");

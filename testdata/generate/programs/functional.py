@@ -54,7 +54,9 @@ def cond_shapes_differ(x: Tensor) -> Any:
 def cond_pinned(x: Tensor, training: Tensor) -> Any:
     """The dead branch holds an operator that could not be converted."""
     y = tf.cond(training, lambda: x + tf.linalg.svd(x)[0][0], lambda: x * 3)
-    return tf.while_loop(lambda i, _: i < 2, lambda i, y: (i + 1, tf.cond(training, lambda: -y, lambda: y * y)), (0, y))[1]
+    return tf.while_loop(
+        lambda i, _: i < 2, lambda i, y: (i + 1, tf.cond(training, lambda: -y, lambda: y * y)), (0, y)
+    )[1]
 
 
 @in_both_styles(signed)

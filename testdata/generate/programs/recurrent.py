@@ -62,7 +62,9 @@ def is_stateful(layer: Any) -> bool:
     return getattr(layer, "stateful", False)
 
 
-in_both_versions("lstm_stacked", fixed, lambda k: [k.LSTM(3, return_sequences=True), k.LSTM(2, use_bias=False)], **FUSED)
+in_both_versions(
+    "lstm_stacked", fixed, lambda k: [k.LSTM(3, return_sequences=True), k.LSTM(2, use_bias=False)], **FUSED
+)
 in_both_versions("lstm_bidirectional", fixed, lambda k: [k.Bidirectional(k.LSTM(2, return_sequences=True))], **FUSED)
 in_both_versions("lstm_open_length", open_length, lambda k: [k.LSTM(2)])
 in_both_versions("lstm_open_sizes", open_sizes, lambda k: [k.LSTM(2, return_sequences=True)], **LOOP)
@@ -80,7 +82,9 @@ def keras3_export(folder: Path) -> None:
     layers = [keras.layers.Embedding(9, 3), keras.layers.BatchNormalization(), keras.layers.Dropout(0.5)]
     model = keras.Sequential([keras.Input([4], dtype="int32", name="x"), *layers, keras.layers.GRU(2)])
     model.export(str(folder / "saved_model"), verbose=False)
-    record_saved_model(folder, [(key, {"x": ints([[1, 8, 0, 3], [2, 2, 5, 7]])}) for key in ("serving_default", "serve")])
+    record_saved_model(
+        folder, [(key, {"x": ints([[1, 8, 0, 3], [2, 2, 5, 7]])}) for key in ("serving_default", "serve")]
+    )
 
 
 def with_lengths() -> list[Arrays]:

@@ -60,7 +60,11 @@ def state_updated_in_parts(folder: Path) -> None:
 @program
 def sharded_checkpoint(folder: Path) -> None:
     """Shards smaller than a variable, so that it is cut into slices. Also wide and narrow floats."""
-    weights = [tf.Variable(floats(70, 3)), tf.Variable(floats(3).astype(np.float64)), tf.Variable(np.float16([1, 2, 3]))]
+    weights = [
+        tf.Variable(floats(70, 3)),
+        tf.Variable(floats(3).astype(np.float64)),
+        tf.Variable(np.float16([1, 2, 3])),
+    ]
     policy = tf.train.experimental.MaxShardSizePolicy(max_shard_size=400)
 
     def function(x: tf.Tensor) -> Arrays:
@@ -79,7 +83,9 @@ def tables_from_files(folder: Path) -> None:
         file.write_text("cat\ndog\nant\n")
         line, number = tf.lookup.TextFileIndex.WHOLE_LINE, tf.lookup.TextFileIndex.LINE_NUMBER
         ids = tf.lookup.StaticHashTable(tf.lookup.TextFileInitializer(str(file), tf.string, line, tf.int64, number), 0)
-        words = tf.lookup.StaticHashTable(tf.lookup.TextFileInitializer(str(file), tf.int64, number, tf.string, line), "")
+        words = tf.lookup.StaticHashTable(
+            tf.lookup.TextFileInitializer(str(file), tf.int64, number, tf.string, line), ""
+        )
 
         def function(x: tf.Tensor) -> Arrays:
             return {"next": words.lookup(ids.lookup(x) + 1), "saved": mutable.lookup(x), "size": ids.size()}

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use prost::Message;
+use tflc_ir::limits::MAX_INLINED_NODES;
 use tflc_schema::tensorflow::{MetaGraphDef, SavedModel};
 
 use super::ImportError;
@@ -50,9 +51,23 @@ pub fn parse(bytes: Bytes) -> Result<ModelFile, ImportError> {
         Content::Binary(container) => (container, bytes.clone()),
         Content::Text(container, text) => (container, text::to_binary(&text, container.name())?.into()),
     };
+    check_node_count(container, &binary)?;
     let meta_graphs = decode(container, binary)
         .map_err(|error| ImportError::invalid(format!("the {} is corrupt: {error}", container.name())))?;
     Ok(ModelFile::TensorFlow(TensorFlowModel { container, meta_graphs, path: None }))
+}
+
+/// A node takes two bytes of a file at least, and a hundred once it is decoded.
+fn check_node_count(container: Container, file: &[u8]) -> Result<(), ImportError> {
+    let graph = match container {
+        Container::GraphDef => Some(file),
+        Container::MetaGraph => wire::child(file, 2),
+        Container::SavedModel => wire::child(file, 2).and_then(|meta| wire::child(meta, 2)),
+    };
+    match wire::fields(graph.unwrap_or_default()).nth(MAX_INLINED_NODES) {
+        Some(_) => Err(ImportError::too_many_nodes()),
+        None => Ok(()),
+    }
 }
 
 fn decode(container: Container, bytes: Bytes) -> Result<Vec<MetaGraphDef>, prost::DecodeError> {

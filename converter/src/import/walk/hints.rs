@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use tflc_ir::{DType, Dim, Graph, Op, Source, ValueId};
 
 use super::foreign::{DETECTION, can_be_foreign};
-use super::{Site, Value, Walker};
+use super::{Site, Stop, Value, Walker};
 use crate::import::graph::is_standard;
 use crate::refusal::{Need, Refusal};
 
@@ -28,6 +28,13 @@ pub(super) fn for_unsupported(site: &Site) -> String {
 }
 
 impl Walker<'_> {
+    /// The same failure, in words that no longer refer to the current graph.
+    pub(super) fn explained(&mut self, stop: Stop) -> Stop {
+        let Stop::Refused(refusal @ Refusal::Needs { value, need, .. }) = &stop else { return stop };
+        let (cause, help) = self.explain_need(refusal, *value, *need);
+        Refusal::Unsupported { cause, help }.into()
+    }
+
     /// The cause and the help for a node that needs to know more of `value`.
     pub(super) fn explain_need(&mut self, refusal: &Refusal, value: ValueId, need: Need) -> (String, Option<String>) {
         self.traces += 1;

@@ -52,6 +52,7 @@ struct Walker<'m> {
     /// Counts against the limits.
     steps: usize,
     nesting: usize,
+    retries: usize,
     traces: usize,
 }
 

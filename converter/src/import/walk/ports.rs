@@ -34,9 +34,10 @@ pub(in crate::import) fn translate<'m>(
     entries: &[Entry],
     options: &'m ImportOptions,
 ) -> Fatal<Translation> {
-    let (outer, graphs, blockers, notes, steps, nesting, traces) = Default::default();
+    let (outer, graphs, blockers, notes, steps, nesting, retries, traces) = Default::default();
     let (library, scope, state) = (Library::new(meta), Scope::new(""), State::new(Stored::new(model, options)?));
-    let mut walker = Walker { options, library, scope, outer, graphs, state, blockers, notes, steps, nesting, traces };
+    let mut walker =
+        Walker { options, library, scope, outer, graphs, state, blockers, notes, steps, nesting, retries, traces };
     let source = Source { body, graph, predates_scalars: declared::predates_scalars(graph) };
     if graph.node.iter().any(|node| super::state::is_resource(&node.op)) {
         walker.set_up(meta, &source)?;

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use tflc_ir::{Dim, Graph, GraphId, Origin, Shape, Tensor, Type, ValueId};
+use tflc_ir::{Dim, Graph, GraphId, Op, Origin, Shape, Tensor, Type, ValueId};
 use tflc_schema::tensorflow::NodeDef;
 
 use super::{Result, Value, Walker};
@@ -34,10 +34,22 @@ impl Scope {
         if let Some(&constant) = self.constants.get(&key) {
             return Ok(constant);
         }
-        let constant = self.builder.constant(make()?);
+        let constant = self.literal(make()?)?;
         self.builder.graph.set_name(constant, Origin::new(name));
         self.constants.insert(key, constant);
         Ok(constant)
+    }
+
+    /// One number that stands for very many is held to the limits of folding, like any other FILL.
+    fn literal(&mut self, tensor: Tensor) -> Result<ValueId> {
+        const SMALL_BYTES: usize = 1 << 20;
+        let is_large = tensor.is_splat() && tensor.byte_len() > SMALL_BYTES;
+        let Some(element) = is_large.then(|| tensor.uniform_element()).flatten() else {
+            return Ok(self.builder.constant(tensor));
+        };
+        let sizes: Vec<_> = tensor.shape().iter().map(|&size| size as i32).collect();
+        let operands = [self.builder.ints(&sizes), self.builder.constant(element)];
+        Ok(self.builder.op(Op::Fill, &operands)?)
     }
 
     /// The tensors that have to be passed for a nested graph to see `values`. Constants are copied instead.
@@ -116,7 +128,8 @@ impl Walker<'_> {
         build: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<(Scope, T)> {
         self.outer.push(std::mem::replace(&mut self.scope, nested));
-        let built = build(self);
+        // A need names a value of the nested graph, so it cannot be traced later.
+        let built = build(self).map_err(|stop| self.explained(stop));
         let outer = self.outer.pop().expect("pushed above");
         let nested = std::mem::replace(&mut self.scope, outer);
         Ok((nested, built?))

@@ -6,8 +6,12 @@
 use tflc_ir::{Op, Type, ValueId};
 
 use super::{Walk, differ};
+use crate::import::ImportError;
 use crate::import::walk::scope::{Scope, either};
 use crate::import::walk::{Result, Stop, Value, Walker};
+
+/// For one outermost loop. A loop takes one or two, but they multiply with each level of nesting.
+const MAX_RETRIES: usize = 4096;
 
 /// What is assumed of one loop variable.
 struct Variable {
@@ -32,6 +36,9 @@ impl<'m> Walker<'m> {
             Variable { initial: given.clone(), given, types }
         };
         let mut variables: Vec<_> = arguments.into_iter().map(variable).collect();
+        if self.outer.is_empty() {
+            self.retries = 0;
+        }
         let (graphs, raised) = (self.graphs.len(), self.blockers.raised.len());
         let (mut scope, results) = loop {
             self.graphs.truncate(graphs);
@@ -43,6 +50,12 @@ impl<'m> Walker<'m> {
             }
             if !self.revise(&mut variables, &mut scope, &arguments, &mut results)? {
                 break (scope, results);
+            }
+            self.retries += 1;
+            if self.retries > MAX_RETRIES {
+                let cause =
+                    format!("settling the shapes in nested loops takes more than the limit of {MAX_RETRIES} passes");
+                return Err(ImportError::invalid(cause).into());
             }
         };
         for (variable, result) in variables.iter_mut().zip(&results) {

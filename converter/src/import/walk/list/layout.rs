@@ -80,7 +80,11 @@ impl List {
     /// [`Self::with_layout`] inside a nested graph.
     pub(in crate::import::walk) fn with_layout_in(&self, scope: &mut Scope, layout: &Layout) -> Result<Self> {
         let inputs: Vec<_> = scope.builder.graph.inputs().iter().map(|port| port.value).collect();
-        self.with_layout(&mut scope.builder, layout, &inputs)
+        // A need would name a value of that graph, where the caller cannot trace it.
+        self.with_layout(&mut scope.builder, layout, &inputs).map_err(|refusal| match refusal {
+            Refusal::Needs { .. } => Refusal::Unsupported { cause: refusal.to_string(), help: None },
+            other => other,
+        })
     }
 
     /// Gives the lists that two branches return one layout.
