@@ -44,3 +44,6 @@ pub const MAX_RUN_BYTES: usize = 1 << 30;
 
 /// The most loop iterations and branches, all together, that the interpreter takes in one run of a model.
 pub const MAX_RUN_ITERATIONS: usize = 1 << 18;
+
+/// The most steps or parts that one TensorFlow operator is written out for.
+pub const MAX_UNROLLED_STEPS: usize = 4096;
