@@ -44,6 +44,9 @@ pub(super) const TABLE: &[Lowering] = &[
     one("Floor", "FLOOR", |cx| rounding(cx, Unary::Floor)),
     one("Ceil", "CEIL", |cx| rounding(cx, Unary::Ceil)),
     one("Round Rint", "ROUND", |cx| rounding(cx, Unary::Round)),
+    one("BitwiseAnd", "STABLEHLO_AND", |cx| of_two(cx, common_bits)),
+    one("BitwiseOr", "`x - (x & y) + y`", |cx| of_two(cx, |x, y| x - common_bits(x, y) + y)),
+    one("Invert", "`-1 - x`", |cx| of(cx, |x| -1.0 - x)),
     one("BitwiseXor", "BITWISE_XOR", |cx| binary(cx, Binary::BitwiseXor)),
     one("RightShift", "RIGHT_SHIFT", |cx| binary(cx, Binary::RightShift)),
     one("Cast", "CAST, or nothing between float types", |cx| Ok(cx.input(0).cast(cx.required("DstT")?))),
@@ -73,6 +76,10 @@ fn add_n(cx: Cx) -> Result<Val> {
 fn unless_zero<'a>(guard: Val<'a>, result: Val<'a>) -> Val<'a> {
     let nonzero = guard.not_equal(0);
     if nonzero.uniform() == Some(1.0) { result } else { result.when(nonzero, 0) }
+}
+
+fn common_bits<'a>(x: Val<'a>, y: Val<'a>) -> Val<'a> {
+    x.cx.op(Binary::BitwiseAnd, &x.broadcast_with(y))
 }
 
 fn truncated(x: Val) -> Val {

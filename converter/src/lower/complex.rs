@@ -13,7 +13,7 @@ pub(super) const TABLE: &[Lowering] = &[
     one("ComplexAbs", "COMPLEX_ABS", |cx| of(cx, |z| z.unary(Unary::ComplexAbs))),
     one("Angle", "ATAN2", |cx| of(cx, |z| Complex::of(z).angle())),
     one("Complex", "PACK and BITCAST", |cx| of_two(cx, |re, im| Complex { re, im }.joined())),
-    one("Conj", "NEG of the imaginary part", |cx| of(cx, |z| Complex::of(z).conjugate().joined())),
+    one("Conj", "NEG of the imaginary part", |cx| of(cx, conjugate)),
 ];
 
 #[derive(Clone, Copy)]
@@ -79,4 +79,9 @@ pub(super) fn arithmetic<'a>(kind: Binary, x: Val<'a>, y: Val<'a>) -> Result<Val
         _ => Complex { re: x.re.binary(kind, y.re), im: x.im.binary(kind, y.im) },
     };
     Ok(result.joined())
+}
+
+/// A real value is its own conjugate.
+pub(super) fn conjugate(z: Val) -> Val {
+    if z.dtype() == DType::Complex64 { Complex::of(z).conjugate().joined() } else { z }
 }

@@ -4,15 +4,17 @@ use prost::Message;
 use tflc_ir::op::{Dense, Reduce};
 use tflc_ir::{DType, Op, ensure};
 
-use super::complex::Complex;
+use super::complex::{Complex, conjugate};
 use super::{Cx, Lowering, Val, one};
 use crate::builder::Result;
 use crate::refusal::Refusal;
 
 pub(super) const TABLE: &[Lowering] = &[
-    one("MatMul", "FULLY_CONNECTED with constant weights, otherwise BATCH_MATMUL. Integers use MUL and SUM.", |cx| {
-        matmul_node(cx.input(0), cx.input(1))
-    }),
+    one(
+        "MatMul SparseMatMul",
+        "FULLY_CONNECTED with constant weights, otherwise BATCH_MATMUL. Integers use MUL and SUM.",
+        |cx| matmul_node(cx.input(0), cx.input(1)),
+    ),
     one("BatchMatMul BatchMatMulV2 BatchMatMulV3", "As MatMul", batch_matmul),
     one("Einsum XlaEinsum", "As MatMul, between transposes and reshapes", einsum),
     one("XlaDotV2 XlaDot", "As Einsum", dot_general),
@@ -27,7 +29,7 @@ pub(super) fn matmul_node<'a>(a: Val<'a>, b: Val<'a>) -> Result<Val<'a>> {
 fn batch_matmul(cx: Cx) -> Result<Val> {
     let [(a, flip_a), (b, flip_b)] = [(0, "adj_x"), (1, "adj_y")].map(|(index, attribute)| {
         let (x, adjoint) = (cx.input(index), cx.attr(attribute, false));
-        let x = if adjoint && x.dtype() == DType::Complex64 { Complex::of(x).conjugate().joined() } else { x };
+        let x = if adjoint { conjugate(x) } else { x };
         (x.cast(cx.attr("Tout", x.dtype())), adjoint)
     });
     matmul(a, b, flip_a, flip_b)
@@ -54,7 +56,7 @@ pub(super) fn dense<'a>(x: Val<'a>, weights: Val<'a>) -> Val<'a> {
 /// The product of the matrices in the last two axes, each flipped if asked, with the other axes broadcast.
 pub(super) fn matmul<'a>(a: Val<'a>, b: Val<'a>, flip_a: bool, flip_b: bool) -> Result<Val<'a>> {
     let flipped = |x: Val<'a>, flip| if flip { x.transpose_matrices() } else { Ok(x) };
-    let is_matrix = |x: Val| x.shape().rank() == Some(2) && x.shape().elements() != Some(0);
+    let is_matrix = |x: Val| x.shape().rank() == Some(2);
     if a.dtype() == DType::Complex64 {
         return Ok(Complex::of(a).times(Complex::of(b), |a, b| matmul(a, b, flip_a, flip_b))?.joined());
     }
@@ -62,6 +64,14 @@ pub(super) fn matmul<'a>(a: Val<'a>, b: Val<'a>, flip_a: bool, flip_b: bool) -> 
         // LiteRT multiplies integer matrices only as quantized ones.
         let terms = flipped(a, flip_a)?.expand(-2) * flipped(b, !flip_b)?.expand(-3);
         return Ok(terms.reduce(Reduce::Sum, &[terms.axis(-1)?]));
+    }
+    let inner = [a.shape().size(if flip_a { -2 } else { -1 }), b.shape().size(if flip_b { -1 } else { -2 })];
+    if inner.contains(&Some(0)) {
+        // The sum of no terms, which XNNPACK refuses to compute.
+        let zeros = |x: Val<'a>, axis| {
+            Result::<_>::Ok(x.scalar(0.0).filling(x.reduce_keeping(Reduce::Sum, &[x.axis(axis)?], true)))
+        };
+        return Ok(zeros(flipped(a, flip_a)?, -1)? * zeros(flipped(b, flip_b)?, -2)?);
     }
     if is_weights(b) && is_matrix(b) {
         return Ok(dense(flipped(a, flip_a)?, flipped(b, !flip_b)?));

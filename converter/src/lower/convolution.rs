@@ -3,6 +3,8 @@
 use tflc_ir::op::{Activation, Conv, Conv3d, Padding};
 use tflc_ir::{Op, ensure};
 
+use super::images::resize_bilinear;
+use super::movement::mirror_pad;
 use super::window::Window;
 use super::{Cx, Lowering, Val, one};
 use crate::builder::Result;
@@ -10,13 +12,18 @@ use crate::builder::Result;
 pub(super) const TABLE: &[Lowering] = &[
     one("Conv2D", "CONV_2D, or DEPTHWISE_CONV_2D with one channel per group", |cx| conv_2d(cx.input(0), cx.input(1))),
     one("DepthwiseConv2dNative", "DEPTHWISE_CONV_2D", depthwise),
-    one("Conv3D", "CONV_3D", conv_3d),
+    one("Conv3D", "CONV_3D. Groups become zeros in the filter.", conv_3d),
     one(
         "Conv2DBackpropInput DepthwiseConv2dNativeBackpropInput",
         "TRANSPOSE_CONV. Dilations and groups become zeros in the filter.",
         transposed_2d,
     ),
     one("Conv3DBackpropInputV2", "CONV_3D_TRANSPOSE", transposed_3d),
+    one("FusedPadConv2D", "MIRROR_PAD and CONV_2D", |cx| conv_2d(mirror_pad(cx.input(0), cx.input(1))?, cx.input(2))),
+    one("FusedResizeAndPadConv2D", "RESIZE_BILINEAR, MIRROR_PAD and CONV_2D", |cx| {
+        let [x, size, margins, filter] = cx.inputs();
+        conv_2d(mirror_pad(resize_bilinear(x, size, "resize_align_corners")?, margins)?, filter)
+    }),
 ];
 
 fn options_2d(window: &Window<2>) -> Conv {
@@ -57,18 +64,17 @@ fn depthwise_layer<'a>(x: Val<'a>, filter: Val<'a>, window: &Window<2>) -> Resul
 fn conv_3d(cx: Cx) -> Result<Val> {
     let ([x, filter], window) = (cx.inputs(), Window::of(cx)?);
     let op = Op::Conv3d(options_3d(&window, window.dilations));
-    window.layout.around(x, 5, |x| Ok(cx.op(op, &[window.padded(x, 0.0)?, filter, cx.absent()])))
+    window.layout.around(x, 5, |x| Ok(cx.op(op, &[window.padded(x, 0.0)?, ungrouped(filter, x.size(4))?, cx.absent()])))
 }
 
 fn transposed_2d(cx: Cx) -> Result<Val> {
     let window = Window::of(cx)?;
     let op = Op::TransposeConv(Conv::new(window.padding, window.strides));
-    transposed(cx, &window, |shape, mut filter, x| {
-        if cx.is("DepthwiseConv2dNativeBackpropInput") {
-            filter = filter.flatten_last(2)?.expand(2);
-        }
-        let groups = (shape.at(3) / filter.size(2)).uniform().filter(|&groups| groups > 1.0);
-        let filter = groups.map_or(filter, |groups| block_diagonal(filter, cx.size(groups as usize)));
+    transposed(cx, &window, |shape, filter, x| {
+        let filter = match cx.is("DepthwiseConv2dNativeBackpropInput") {
+            true => block_diagonal(filter.flatten_last(2)?.expand(2), filter.size(2))?,
+            false => ungrouped(filter, shape.at(3))?,
+        };
         Ok(cx.op(op, &[shape, filter.transpose(&[2, 0, 1, 3]), x, cx.absent()]))
     })
 }
@@ -126,10 +132,18 @@ fn spread<'a>(mut filter: Val<'a>, dilations: &[usize]) -> Result<Val<'a>> {
     Ok(filter)
 }
 
-/// Turns a grouped filter `[h, w, in / groups, out]` into a full one, with zeros between the groups.
-fn block_diagonal<'a>(filter: Val<'a>, groups: Val<'a>) -> Val<'a> {
-    let ([height, width, depth, out], one) = ([0, 1, 2, 3].map(|axis| filter.size(axis)), filter.cx.int(1));
+/// A filter that reads all of the `channels`, for the kernels that have no groups.
+fn ungrouped<'a>(filter: Val<'a>, channels: Val<'a>) -> Result<Val<'a>> {
+    let groups = channels / filter.size(-2);
+    if groups.uniform().is_some_and(|groups| groups > 1.0) { block_diagonal(filter, groups) } else { Ok(filter) }
+}
+
+/// Turns a grouped filter `[taps.., in / groups, out]` into a full one, with zeros between the groups.
+fn block_diagonal<'a>(filter: Val<'a>, groups: Val<'a>) -> Result<Val<'a>> {
+    let (cx, mut sizes, axis) = (filter.cx, filter.sizes()?, filter.axis(-2)?);
     let same_group = groups.iota().along(0, 4).equal(groups.iota().along(2, 4)).float();
-    let blocks = filter.reshape_to(&[height * width, one, depth, groups, out / groups]) * same_group;
-    blocks.reshape_to(&[height, width, groups * depth, out])
+    let blocks =
+        filter.reshape_to(&[cx.product(&sizes[..axis]), cx.int(1), sizes[axis], groups, sizes[axis + 1] / groups]);
+    sizes[axis] = sizes[axis] * groups;
+    Ok((blocks * same_group).reshape_to(&sizes))
 }

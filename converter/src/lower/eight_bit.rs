@@ -9,6 +9,7 @@ use tflc_ir::{DType, Op, ensure};
 use super::contraction::matmul_node;
 use super::convolution::conv_2d;
 use super::fake_quant::{covering_scale, per_channel, range_axis};
+use super::images::{ALIGN, resize_bilinear};
 use super::pooling::pool_2d;
 use super::shapes::reshape;
 use super::{Cx, Lowering, Val, many, one};
@@ -37,6 +38,11 @@ pub(super) const TABLE: &[Lowering] = &[
     // The margin keeps a whole average whole, should the float division fall just short of it.
     many("QuantizedAvgPool", IN_FLOAT, |cx| in_place(cx, |x| Ok((pool_2d(x.codes, Op::AveragePool)? + 1e-4).floor()))),
     many("QuantizedReshape", "RESHAPE", |cx| Ok(vec![reshape(cx.input(0), cx.input(1)), cx.input(2), cx.input(3)])),
+    many("QuantizedResizeBilinear", IN_FLOAT, |cx| {
+        let [x, size, min, max] = cx.inputs();
+        Ok(vec![resize_bilinear(x, size, ALIGN)?.round_away().cast(x.dtype()), min, max])
+    }),
+    many("QuantizedConcat", IN_FLOAT, concat),
 ];
 
 /// The codes of a storage type, spread from `min` to `max`.
@@ -156,7 +162,10 @@ fn quantize(cx: Cx) -> Result<Vec<Val>> {
             if cx.attr("round_mode", "") == "HALF_TO_EVEN" { steps.round() } else { steps.round_away() }
         }
     };
-    Ok(vec![codes.cast(dtype), target.min, target.max])
+    // The range of a single channel comes back as a scalar.
+    let [min, max] =
+        [target.min, target.max].map(|end| if end.shape().elements() == Some(1) { end.reshape(&[]) } else { end });
+    Ok(vec![codes.cast(dtype), min, max])
 }
 
 fn dequantize(cx: Cx) -> Result<Val> {
@@ -189,4 +198,21 @@ fn sum(cx: Cx, headroom: i32) -> Result<Vec<Val>> {
 fn in_place(cx: Cx, codes: fn(Quantized) -> Result<Val>) -> Result<Vec<Val>> {
     let x = Quantized::at(cx, 0, 1)?;
     Ok(vec![codes(x)?.cast(cx.input(0).dtype()), x.min, x.max])
+}
+
+/// The axis is followed by all the codes, all the minima and all the maxima. The result's range covers them all.
+fn concat(cx: Cx) -> Result<Vec<Val>> {
+    let (inputs, count) = (cx.all_inputs(), cx.required::<usize>("N")?);
+    ensure!(count > 0 && inputs.len() == 3 * count + 1, "it needs a minimum and a maximum for each of its parts");
+    let (dtype, (minima, maxima)) = (inputs[1].dtype(), inputs[count + 1..].split_at(count));
+    let min = minima.iter().fold(cx.float(0.0), |least, &min| least.min(min));
+    let max = maxima[1..].iter().fold(maxima[0], |greatest, &max| greatest.max(max));
+    let reach = max.abs().max(-min);
+    let range = if code_range(dtype)?[0] < 0 { [-reach, reach] } else { [min, max] };
+    let recoded = |part: usize| {
+        let given = Quantized::new(inputs[part + 1].float(), dtype, [minima[part], maxima[part]])?;
+        Ok(Quantized::new(given.codes, dtype, range)?.encode(given.decoded()))
+    };
+    let parts = (0..count).map(recoded).collect::<Result<Vec<_>>>()?;
+    Ok(vec![cx.concat(&parts, inputs[0].index().int("axis")? as i32).cast(dtype), range[0], range[1]])
 }

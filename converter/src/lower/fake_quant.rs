@@ -79,17 +79,22 @@ fn symmetric(cx: Cx) -> Result<Val> {
     let (x, third_version) = (cx.input(0), cx.is("QuantizeAndDequantizeV3"));
     let bits = if third_version { cx.input(3).int("number of bits")? } else { cx.attr("num_bits", 8) };
     ensure!((2..=30).contains(&bits), "it can have 2 to 30 bits, not {bits}");
-    let codes = match cx.attr("signed_input", true) {
+    let (signed, range_given) = (cx.attr("signed_input", true), cx.attr("range_given", third_version));
+    let mut codes = match signed {
         true => [i32::from(cx.attr("narrow_range", false)) - (1 << (bits - 1)), (1 << (bits - 1)) - 1],
         false => [0, (1 << bits) - 1],
     };
     let axis = range_axis(x)?;
-    let bound = |operand, name, kind| match (cx.attr("range_given", third_version), axis) {
+    let bound = |operand, name, kind| match (range_given, axis) {
         (true, _) => Ok(cx.optional_input(operand).unwrap_or_else(|| cx.float(cx.attr(name, 0.0)))),
         (false, Some(axis)) => x.reduce_others(kind, axis),
         (false, None) => Ok(x.reduce_all(kind)),
     };
     let scale = covering_scale([bound(1, "input_min", Reduce::Min)?, bound(2, "input_max", Reduce::Max)?], codes);
+    if !signed && !range_given {
+        // TensorFlow trusts a range that it has measured, and so lets negative values through.
+        codes[0] = i32::MIN;
+    }
     let ties = if cx.choice("round_mode", &["HALF_TO_EVEN", "HALF_UP"])? == "HALF_UP" { Ties::Up } else { Ties::Even };
     Levels { scale, zero_point: cx.float(0.0).filling(scale), axis, codes, ties }.snap(x)
 }

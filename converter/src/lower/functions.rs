@@ -2,14 +2,16 @@
 //!
 //! The expansions neither overflow nor cancel where the function itself does not.
 
-use std::f64::consts::LN_2;
+use std::f64::consts::{LN_2, PI, TAU};
 
 use tflc_ir::op::{Binary, Reduce, Unary};
 use tflc_ir::{DType, Op};
+use tflc_schema::tensorflow::NodeDef;
 
 use super::complex::Complex;
-use super::{Cx, Lowering, Val, many, one};
+use super::{Cx, Lowering, Val, lookup, many, one};
 use crate::builder::Result;
+use crate::refusal::Refusal;
 
 const SELU_ALPHA: f32 = 1.673_263_2;
 const SELU_SCALE: f32 = 1.050_701;
@@ -35,7 +37,7 @@ pub(super) const TABLE: &[Lowering] = &[
     }),
     one("Log", "LOG", |cx| builtin(cx, Unary::Log)),
     one("Expm1", "`tanh(x / 2) * (exp(x) + 1)`", |cx| of(cx, |x| (x * 0.5).tanh() * (x.exp() + 1.0))),
-    one("Log1p", "LOG, corrected for the rounding of `1 + x`", |cx| of(cx, log1p)),
+    one("Log1p", "LOG, and a ratio near zero", |cx| of(cx, log1p)),
     one("Sin", "SIN", |cx| builtin(cx, Unary::Sin)),
     one("Cos", "COS", |cx| builtin(cx, Unary::Cos)),
     one("Tan", "SIN, COS and DIV", |cx| of(cx, |x| x.sin() / x.cos())),
@@ -48,8 +50,10 @@ pub(super) const TABLE: &[Lowering] = &[
     one("Asinh", "As Log1p, with SQRT", |cx| of(cx, asinh)),
     one("Acosh", "LOG and SQRT", |cx| of(cx, |x| (x + (x - 1.0).sqrt() * (x + 1.0).sqrt()).log())),
     one("Atanh", "As Log1p, twice", |cx| of(cx, |x| (log1p(x) - log1p(-x)) * 0.5)),
+    one("Lgamma", "Stirling's series, and the reflection formula below 1/2", |cx| of(cx, log_gamma)),
     one("Erf", "Part of a GELU, or an approximation", |cx| builtin(cx, Unary::Erf)),
     one("Erfc", "As Erf", |cx| builtin(cx, Unary::Erfc)),
+    one("_UnaryOpsComposition", "As its parts", composition),
     many("SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits", "LOG_SOFTMAX and SUM", cross_entropy),
     one("SigmoidGrad", "`dy * y * (1 - y)`", |cx| of_two(cx, |y, dy| dy * y * (1.0 - y))),
     one("TanhGrad", "`dy * (1 - y * y)`", |cx| of_two(cx, |y, dy| dy * (1.0 - y * y))),
@@ -59,6 +63,9 @@ pub(super) const TABLE: &[Lowering] = &[
     one("ReluGrad", "SELECT_V2", |cx| of_two(cx, |dy, x| dy.when(x.greater(0), 0))),
     one("Relu6Grad", "SELECT_V2", |cx| of_two(cx, |dy, x| dy.when(x.greater(0) & x.less(6), 0))),
     one("LeakyReluGrad", "SELECT_V2", |cx| of_two(cx, |dy, x| dy.when(x.greater(0), dy * x.cx.attr("alpha", 0.2f32)))),
+    one("SeluGrad", "SELECT_V2", |cx| {
+        of_two(cx, |dy, y| dy * (y + SELU_SCALE * SELU_ALPHA).when(y.less(0), SELU_SCALE))
+    }),
     one("EluGrad", "`dy * (min(y, 0) + 1)`", |cx| of_two(cx, |dy, y| dy * (y.min(0) + 1.0))),
 ];
 
@@ -81,10 +88,10 @@ fn softplus(x: Val) -> Val {
     (x.unary(Unary::Relu) - x.abs().logistic().log()).max(x.logistic())
 }
 
-/// Adds back what `1 + x` rounded away. The clamp makes that exactly zero for large and infinite inputs.
+/// A ratio covers the small part of `x`, which `1 + x` would round away, and the logarithm covers the rest.
 pub(super) fn log1p(x: Val) -> Val {
-    let small = x.clamp(-0.5, 0.5);
-    (x + 1.0).log() + (small - ((small + 1.0) - 1.0))
+    let small = x.clamp(-1.0 / 128.0, 1.0 / 128.0);
+    ((x + 1.0) / (small + 1.0)).log() + small / (small * 0.5 + 1.0)
 }
 
 /// Halves inside the exponential, which would otherwise overflow first.
@@ -95,6 +102,30 @@ fn cosh(x: Val) -> Val {
 fn asinh(x: Val) -> Val {
     let (size, bounded) = (x.abs(), x.abs().min(1e18));
     log1p(size + size * (bounded / ((bounded * bounded + 1.0).sqrt() + 1.0))) * x.sign()
+}
+
+/// Four steps of `gamma(z + 1) = z * gamma(z)` reach the range where two terms of Stirling's series are enough.
+fn log_gamma(x: Val) -> Val {
+    let z = x.max(1.0 - x);
+    let (far, steps) = (z + 4.0, (z * (z + 1.0)).log() + ((z + 2.0) * (z + 3.0)).log());
+    let series = (1.0 / 12.0 - (1.0 / 360.0) / (far * far)) / far;
+    let direct = (far - 0.5) * far.log() - far + series + TAU.ln() / 2.0 - steps;
+    let reflected = PI.ln() - ((x - x.round()).abs() * PI).sin().log() - direct;
+    reflected.when(x.less(0.5), direct)
+}
+
+/// Applies the operators that TensorFlow's optimizer has merged into one node.
+fn composition(cx: Cx) -> Result<Val> {
+    cx.required::<Vec<&str>>("op_names")?.into_iter().try_fold(cx.input(0), |x, op| {
+        let lowering = lookup(op).ok_or_else(|| unknown_step(op))?;
+        let node = NodeDef { op: op.into(), ..NodeDef::default() };
+        Ok(cx.build(|builder| lowering.apply(builder, &node, &[x.id])?.pop().ok_or_else(|| unknown_step(op))))
+    })
+}
+
+pub(super) fn unknown_step(name: &str) -> Refusal {
+    let help = "export the graph before TensorFlow's optimizer has run on it";
+    Refusal::unsupported(format!("it has the unknown step {name:?} fused into it"), help)
 }
 
 /// `sqrt(1 - x * x)`.

@@ -1,26 +1,36 @@
 //! Resizing and cropping images.
 
-use tflc_ir::op::Resize;
+use tflc_ir::op::{Reduce, Resize, Unary};
 use tflc_ir::{Op, ensure};
 
 use super::contraction::{Term, contract};
 use super::{Cx, Lowering, Val, one};
 use crate::builder::Result;
 
+pub(super) const ALIGN: &str = "align_corners";
+
 pub(super) const TABLE: &[Lowering] = &[
-    one("ResizeBilinear", "RESIZE_BILINEAR", |cx| {
-        Ok(cx.input(0).float().binary(Op::ResizeBilinear(convention(cx)?), cx.input(1)))
-    }),
+    one("ResizeBilinear", "RESIZE_BILINEAR", |cx| resize_bilinear(cx.input(0), cx.input(1), ALIGN)),
     one("ResizeNearestNeighbor", "RESIZE_NEAREST_NEIGHBOR", |cx| {
-        Ok(cx.input(0).binary(Op::ResizeNearest(convention(cx)?), cx.input(1)))
+        Ok(cx.input(0).binary(Op::ResizeNearest(convention(cx, ALIGN)?), cx.input(1)))
     }),
     one("ResizeBicubic", "One FULLY_CONNECTED per axis. The sizes must be known.", |cx| separable(cx, cubic_weight)),
     one("ResizeArea", "As ResizeBicubic", |cx| separable(cx, area_weight)),
     one("CropAndResize", "GATHER of the four neighbours, and their blend", crop_and_resize),
+    one("AdjustContrastv2", "MEAN, SUB, MUL and ADD", |cx| {
+        let [x, factor] = cx.inputs();
+        let mean = x.reduce_keeping(Reduce::Mean, &[x.axis(-3)?, x.axis(-2)?], true);
+        Ok((x - mean) * factor + mean)
+    }),
 ];
 
-fn convention(cx: Cx) -> Result<Resize> {
-    let [align_corners, half_pixel_centers] = ["align_corners", "half_pixel_centers"].map(|name| cx.attr(name, false));
+pub(super) fn resize_bilinear<'a>(x: Val<'a>, size: Val<'a>, align: &str) -> Result<Val<'a>> {
+    Ok(x.float().binary(Op::ResizeBilinear(convention(x.cx, align)?), size))
+}
+
+/// `align` names the attribute that asks for the corners to be aligned.
+fn convention(cx: Cx, align: &str) -> Result<Resize> {
+    let [align_corners, half_pixel_centers] = [align, "half_pixel_centers"].map(|name| cx.attr(name, false));
     ensure!(!(align_corners && half_pixel_centers), "it cannot align both the corners and the centres of pixels");
     Ok(Resize { align_corners, half_pixel_centers })
 }
@@ -35,7 +45,7 @@ struct Sampling {
 
 /// Resizes with a matrix per axis. `weight` gives the share of an input cell in an output cell.
 fn separable(cx: Cx, weight: fn(&Sampling, usize, usize) -> f64) -> Result<Val> {
-    let (mut x, sizes, convention) = (cx.input(0).float(), cx.input(1).ints("size")?, convention(cx)?);
+    let (mut x, sizes, convention) = (cx.input(0).float(), cx.input(1).ints("size")?, convention(cx, ALIGN)?);
     ensure!(
         x.rank()? == 4 && sizes.len() == 2 && sizes.iter().all(|&size| size > 0),
         "it needs an image and two sizes"
@@ -82,6 +92,9 @@ fn cubic_weight(sampling: &Sampling, to: usize, from: usize) -> f64 {
 
 /// The part of the output cell that the input cell covers. The last input cell reaches on without end.
 fn area_weight(sampling: &Sampling, to: usize, from: usize) -> f64 {
+    if sampling.size == 1 {
+        return 1.0;
+    }
     let (scale, end) =
         (f64::from(sampling.scale), if from + 1 == sampling.size { f64::INFINITY } else { from as f64 + 1.0 });
     (end.min((to + 1) as f64 * scale) - (to as f64 * scale).max(from as f64)).max(0.0) / scale
@@ -120,7 +133,7 @@ fn crop_and_resize<'a>(cx: Cx<'a>) -> Result<Val<'a>> {
     let sampled = if cx.choice("method", &["bilinear", "nearest"])? == "nearest" {
         fetch(row_start(y.round_up()), x.round_up())
     } else {
-        let [(top, bottom), (left, right)] = [y, x].map(|at| (at.floor(), at.unary(tflc_ir::op::Unary::Ceil)));
+        let [(top, bottom), (left, right)] = [y, x].map(|at| (at.floor(), at.unary(Unary::Ceil)));
         let blend = |from: Val<'a>, to: Val<'a>, share: Val<'a>| from + (to - from) * share;
         let across = (x - left).expand(1).expand(3);
         let [upper, lower] = [top, bottom].map(row_start).map(|row| blend(fetch(row, left), fetch(row, right), across));

@@ -4,7 +4,8 @@ use tflc_ir::op::{Binary, Reduce};
 use tflc_ir::{DType, Op, ensure};
 
 use super::functions::of_two;
-use super::reductions::segments;
+use super::movement::strided_slice;
+use super::segments::{segment_count, segments};
 use super::{Cx, Lowering, Val, many, one};
 use crate::builder::Result;
 
@@ -17,12 +18,13 @@ pub(super) const TABLE: &[Lowering] = &[
     one("TensorScatterUpdate", "CONCATENATION and GATHER. Of several writes to a cell the last wins.", |cx| {
         by_rows(cx, overwritten)
     }),
-    one("TensorScatterMax", "UNSORTED_SEGMENT_MAX and MAXIMUM", |cx| {
-        by_rows(cx, |rows, targets, updates| rows.max(segments(Reduce::Max, updates, targets, rows.size(0))))
+    one("TensorScatterMax", "CONCATENATION and UNSORTED_SEGMENT_MAX", |cx| {
+        by_rows(cx, |rows, targets, updates| extremes(Reduce::Max, rows, targets, updates))
     }),
-    one("TensorScatterMin", "UNSORTED_SEGMENT_MIN and MINIMUM", |cx| {
-        by_rows(cx, |rows, targets, updates| rows.min(segments(Reduce::Min, updates, targets, rows.size(0))))
+    one("TensorScatterMin", "CONCATENATION and UNSORTED_SEGMENT_MIN", |cx| {
+        by_rows(cx, |rows, targets, updates| extremes(Reduce::Min, rows, targets, updates))
     }),
+    one("TensorStridedSliceUpdate", "As TensorScatterUpdate", update_slice),
     one("XlaDynamicUpdateSlice", "DYNAMIC_UPDATE_SLICE", |cx| {
         Ok(cx.op(Op::DynamicUpdateSlice, &[cx.input(0), cx.input(1), cx.input(2).index()]))
     }),
@@ -47,7 +49,24 @@ fn gather(cx: Cx) -> Result<Val> {
         None => batch_dims,
     };
     let indices = if indices.dtype() == DType::I64 { indices } else { indices.index() };
-    Ok(x.binary(Op::Gather { axis, batch_dims }, indices))
+    let op = Op::Gather { axis, batch_dims };
+    if x.dtype() == DType::String && x.shape().rank() != Some(1) {
+        // LiteRT gathers strings only from a vector.
+        return Ok(x.flatten().gather(cell_numbers(x).binary(op, indices), 0));
+    }
+    Ok(x.binary(op, indices))
+}
+
+/// Each element's place in row-major order.
+fn cell_numbers(x: Val) -> Val {
+    x.count().iota().binary(Op::Reshape, x.shape_vector())
+}
+
+fn update_slice(cx: Cx) -> Result<Val> {
+    let (x, update) = (cx.input(0), cx.input(4));
+    let targets = strided_slice(cell_numbers(x))?;
+    let update = update.binary(Op::BroadcastTo, targets.shape_vector());
+    Ok(overwritten(x.flatten(), targets.flatten(), update.flatten()).binary(Op::Reshape, x.shape_vector()))
 }
 
 /// A vector of indices addresses the first axis.
@@ -55,7 +74,7 @@ fn as_coordinates(indices: Val) -> Val {
     if matches!(indices.shape().rank(), Some(0 | 1)) { indices.reshape(&[-1, 1]) } else { indices }.index()
 }
 
-fn scatter<'a>(indices: Val<'a>, updates: Val<'a>, shape: Val<'a>) -> Val<'a> {
+pub(super) fn scatter<'a>(indices: Val<'a>, updates: Val<'a>, shape: Val<'a>) -> Val<'a> {
     updates.cx.op(Op::ScatterNd, &[as_coordinates(indices), updates, shape])
 }
 
@@ -86,6 +105,12 @@ fn by_rows(cx: Cx, write: for<'a> fn(Val<'a>, Val<'a>, Val<'a>) -> Val<'a>) -> R
     let (addressed, width) = (&sizes[..depth], cx.product(&sizes[depth..]));
     let (rows, targets) = (x.reshape_to(&[cx.product(addressed), width]), linear(coordinates, addressed));
     Ok(write(rows, targets, updates.reshape_to(&[targets.size(0), width])).reshape_to(&sizes))
+}
+
+/// The rows take part as updates of themselves. No segment is then empty, whose huge value would ruin a calibrated range.
+fn extremes<'a>(kind: Reduce, rows: Val<'a>, targets: Val<'a>, updates: Val<'a>) -> Val<'a> {
+    let (cx, count) = (rows.cx, rows.size(0));
+    segments(kind, cx.concat(&[rows, updates], 0), cx.concat(&[count.iota(), targets], 0), count)
 }
 
 /// Finds the last writer of each row and gathers from it, which moves any element type and does no arithmetic on it.
@@ -122,7 +147,7 @@ fn stitch(cx: Cx) -> Result<Val> {
     let shape = |rows| [&[rows], &row[..]].concat();
     let targets = cx.concat(&Vec::from_iter(indices.iter().map(|part| part.flatten())), 0);
     let updates: Vec<_> = values.iter().zip(indices).map(|(part, at)| part.reshape_to(&shape(at.count()))).collect();
-    let count = targets.reduce(Reduce::Max, &[0]).max(-1) + 1;
+    let count = segment_count(targets);
     let zeros = cx.vector(&shape(count)).binary(Op::Fill, values[0].scalar(0.0));
     Ok(overwritten(zeros, targets, cx.concat(&updates, 0)))
 }

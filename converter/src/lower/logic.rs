@@ -15,6 +15,9 @@ pub(super) const TABLE: &[Lowering] = &[
     one("LessEqual", "LESS_EQUAL", |cx| binary(cx, Compare::LessEqual)),
     one("Greater", "GREATER", |cx| binary(cx, Compare::Greater)),
     one("GreaterEqual", "GREATER_EQUAL", |cx| binary(cx, Compare::GreaterEqual)),
+    one("ApproximateEqual", "SUB, ABS and LESS_EQUAL", |cx| {
+        Ok((cx.input(0) - cx.input(1)).abs().at_most(cx.attr("tolerance", 1e-5f32)))
+    }),
     one("IsNan", "NOT_EQUAL", |cx| of(cx, |x| x.not_equal(x))),
     one("IsInf", "ABS and GREATER", |cx| of(cx, |x| x.abs().greater(f32::MAX))),
     one("IsFinite", "ABS and LESS_EQUAL", |cx| of(cx, |x| x.abs().at_most(f32::MAX))),

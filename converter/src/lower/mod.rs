@@ -24,10 +24,13 @@ mod normalization;
 mod pooling;
 mod recurrent;
 mod reductions;
+mod segments;
 mod shapes;
 mod strings;
 mod structure;
 mod suppression;
+#[cfg(test)]
+mod tests;
 mod value;
 mod window;
 
@@ -47,7 +50,7 @@ const FAMILIES: &[(&str, &[&[Lowering]])] = &[
     ("Layers", &[convolution::TABLE, contraction::TABLE, pooling::TABLE, normalization::TABLE, recurrent::TABLE]),
     ("Activations and functions", &[functions::TABLE]),
     ("Arithmetic and logic", &[arithmetic::TABLE, logic::TABLE]),
-    ("Reductions", &[reductions::TABLE]),
+    ("Reductions", &[reductions::TABLE, segments::TABLE]),
     ("Shapes and random numbers", &[shapes::TABLE]),
     ("Data movement", &[movement::TABLE, blocks::TABLE, indexing::TABLE, diagonals::TABLE]),
     ("Images", &[images::TABLE, suppression::TABLE]),

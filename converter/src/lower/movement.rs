@@ -3,12 +3,14 @@
 use tflc_ir::op::{Reduce, SliceAxis, SliceMasks};
 use tflc_ir::{DType, Op, ensure};
 
+use super::complex::conjugate;
 use super::functions::of_two;
 use super::{Cx, Lowering, Val, many, one};
 use crate::builder::Result;
 
 pub(super) const TABLE: &[Lowering] = &[
-    one("Transpose", "TRANSPOSE", transpose),
+    one("Transpose", "TRANSPOSE", |cx| transpose(cx.input(0), cx.input(1))),
+    one("ConjugateTranspose", "As Conj and Transpose", |cx| transpose(conjugate(cx.input(0)), cx.input(1))),
     one("ConcatV2 Concat", "CONCATENATION. The axis must be constant.", concat),
     one("Pack", "PACK", |cx| Ok(cx.stack(&cx.all_inputs(), cx.attr("axis", 0)))),
     many("Unpack", "UNPACK", |cx| cx.input(0).unstack(cx.attr("axis", 0), cx.required("num")?)),
@@ -21,7 +23,7 @@ pub(super) const TABLE: &[Lowering] = &[
         cx.emit(Op::SplitV { count: cx.required("num_split")? }, &[x, sizes.index(), axis])
     }),
     one("Slice", "SLICE", |cx| Ok(cx.input(0).slice(cx.input(1).index(), cx.input(2).index()))),
-    one("StridedSlice", "STRIDED_SLICE, and RESHAPE for new axes", strided_slice),
+    one("StridedSlice", "STRIDED_SLICE, and RESHAPE for new axes", |cx| strided_slice(cx.input(0))),
     one("Tile", "TILE", |cx| {
         of_two(cx, |x, times| if x.shape().rank() == Some(0) { x } else { x.binary(Op::Tile, times.index()) })
     }),
@@ -29,10 +31,7 @@ pub(super) const TABLE: &[Lowering] = &[
         let [x, margins] = cx.inputs();
         Ok(x.pad(margins.index(), cx.optional_input(2).unwrap_or_else(|| x.scalar(0.0))))
     }),
-    one("MirrorPad", "MIRROR_PAD", |cx| {
-        let symmetric = cx.choice("mode", &["REFLECT", "SYMMETRIC"])? == "SYMMETRIC";
-        Ok(cx.input(0).binary(Op::MirrorPad { symmetric }, cx.input(1).index()))
-    }),
+    one("MirrorPad", "MIRROR_PAD", |cx| mirror_pad(cx.input(0), cx.input(1))),
     one("ReverseV2 Reverse", "One REVERSE_V2 per axis", reverse),
     one("ReverseSequence", "REVERSE_SEQUENCE", |cx| {
         let op = Op::ReverseSequence { seq_axis: cx.required("seq_dim")?, batch_axis: cx.attr("batch_dim", 0) };
@@ -41,8 +40,12 @@ pub(super) const TABLE: &[Lowering] = &[
     one("Roll", "Two SLICE and a CONCATENATION per axis, or a GATHER if the shift or size is not known", roll),
 ];
 
-fn transpose(cx: Cx) -> Result<Val> {
-    let [x, order] = cx.inputs();
+pub(super) fn mirror_pad<'a>(x: Val<'a>, margins: Val<'a>) -> Result<Val<'a>> {
+    let symmetric = x.cx.choice("mode", &["REFLECT", "SYMMETRIC"])? == "SYMMETRIC";
+    Ok(if margins.uniform() == Some(0.0) { x } else { x.binary(Op::MirrorPad { symmetric }, margins.index()) })
+}
+
+fn transpose<'a>(x: Val<'a>, order: Val<'a>) -> Result<Val<'a>> {
     if order.constant().is_none() {
         return Ok(if order.shape().elements().is_some_and(|rank| rank < 2) {
             x
@@ -67,9 +70,11 @@ fn saturated(bounds: Val) -> Val {
     if bounds.dtype() == DType::I64 { bounds.clamp(-i32::MAX, i32::MAX) } else { bounds }.index()
 }
 
-/// Gives the kernel one element per axis and no ellipsis or new axes, the form that every runtime gets right.
-fn strided_slice(cx: Cx) -> Result<Val> {
-    let [x, begin, end, strides] = cx.inputs();
+/// Slices `x` by the node's bounds and masks.
+///
+/// The kernel gets one element per axis and no ellipsis or new axes, the form that every runtime gets right.
+pub(super) fn strided_slice(x: Val) -> Result<Val> {
+    let (cx, [_, begin, end, strides]) = (x.cx, x.cx.inputs());
     let mask = |name| cx.attr(name, 0i64) as u32;
     let (ellipsis, new_axis, shrink) = (mask("ellipsis_mask"), mask("new_axis_mask"), mask("shrink_axis_mask"));
     // TensorFlow ignores the other masks on an axis that it drops.

@@ -5,10 +5,10 @@ use tflc_ir::{Op, ensure};
 
 use super::contraction::matmul_node;
 use super::convolution::conv_2d;
+use super::functions::unknown_step;
 use super::window::Layout;
 use super::{Cx, Lowering, Val, many, one};
 use crate::builder::Result;
-use crate::refusal::Refusal;
 
 const EPSILON: f32 = 1e-4;
 
@@ -105,9 +105,6 @@ fn activation(name: &str) -> Result<Unary> {
         "Sigmoid" => Unary::Logistic,
         "GeluExact" => Unary::Gelu,
         "GeluApproximate" => Unary::GeluTanh,
-        _ => {
-            let help = "export the graph before TensorFlow's optimizer has run on it";
-            return Err(Refusal::unsupported(format!("it has the unknown step {name:?} fused into it"), help));
-        }
+        _ => return Err(unknown_step(name)),
     })
 }

@@ -1,13 +1,12 @@
-//! Reductions, scans, sorting and segments.
+//! Reductions, scans, sorting and searching.
 
-use tflc_ir::op::Reduce;
+use tflc_ir::op::{Compare, Reduce};
 use tflc_ir::{DType, Op, Shape};
 
 use super::functions::of;
+use super::segments::members;
 use super::{Cx, Lowering, Val, many, one};
 use crate::builder::Result;
-
-const SORTED: &str = "The unsorted form, because SEGMENT_SUM refuses ids with gaps";
 
 pub(super) const TABLE: &[Lowering] = &[
     one("Sum", "SUM", |cx| reduce(cx.input(0), Reduce::Sum)),
@@ -26,16 +25,10 @@ pub(super) const TABLE: &[Lowering] = &[
     many("TopKV2 TopK", "TOPK_V2", top_k),
     one("InTopKV2 InTopK", "GATHER, GREATER and SUM", in_top_k),
     many("Unique UniqueWithCounts", "UNIQUE", unique),
-    one("UnsortedSegmentSum", "UNSORTED_SEGMENT_SUM", |cx| unsorted(cx, Reduce::Sum)),
-    one("UnsortedSegmentProd", "UNSORTED_SEGMENT_PROD", |cx| unsorted(cx, Reduce::Prod)),
-    one("UnsortedSegmentMax", "UNSORTED_SEGMENT_MAX", |cx| unsorted(cx, Reduce::Max)),
-    one("UnsortedSegmentMin", "UNSORTED_SEGMENT_MIN", |cx| unsorted(cx, Reduce::Min)),
-    one("SegmentSum", SORTED, |cx| sorted(cx, Reduce::Sum)),
-    one("SegmentMean", "As SegmentSum", |cx| sorted(cx, Reduce::Mean)),
-    one("SegmentProd", "As SegmentSum", |cx| sorted(cx, Reduce::Prod)),
-    one("SegmentMax", "As SegmentSum", |cx| sorted(cx, Reduce::Max)),
-    one("SegmentMin", "As SegmentSum", |cx| sorted(cx, Reduce::Min)),
     one("Bucketize", "BUCKETIZE", bucketize),
+    one("LowerBound", "LESS and SUM", |cx| search(cx, Compare::Less)),
+    one("UpperBound", "LESS_EQUAL and SUM", |cx| search(cx, Compare::LessEqual)),
+    many("ListDiff", "NOT_EQUAL, REDUCE_ALL, WHERE and GATHER", list_difference),
 ];
 
 /// Reduces over the axes that the node's second operand lists.
@@ -62,7 +55,7 @@ fn reduce(x: Val, kind: Reduce) -> Result<Val> {
 }
 
 /// What TensorFlow gives for no elements.
-fn of_nothing(kind: Reduce, dtype: DType) -> f64 {
+pub(super) fn of_nothing(kind: Reduce, dtype: DType) -> f64 {
     let range = dtype.integer_range().map(|(lowest, highest)| (lowest as f64, highest as f64));
     let (lowest, highest) = range.unwrap_or((f64::NEG_INFINITY, f64::INFINITY));
     match kind {
@@ -127,31 +120,6 @@ fn unique(cx: Cx) -> Result<Vec<Val>> {
     Ok(results)
 }
 
-pub(super) fn segments<'a>(kind: Reduce, data: Val<'a>, ids: Val<'a>, count: Val<'a>) -> Val<'a> {
-    data.cx.op(Op::UnsortedSegment(kind), &[data, ids, count])
-}
-
-/// How many elements each segment has.
-fn members<'a>(ids: Val<'a>, count: Val<'a>) -> Val<'a> {
-    segments(Reduce::Sum, ids.scalar(1.0).filling(ids), ids, count)
-}
-
-fn unsorted(cx: Cx, kind: Reduce) -> Result<Val> {
-    let [data, ids, count] = cx.inputs();
-    Ok(segments(kind, data, ids.index(), count.index()))
-}
-
-fn sorted(cx: Cx, kind: Reduce) -> Result<Val> {
-    let (data, ids) = (cx.input(0), cx.input(1).index());
-    let count = ids.reduce(Reduce::Max, &[0]).max(-1) + 1;
-    let members = || Result::<_>::Ok(members(ids, count).along(0, data.rank()?));
-    Ok(match kind {
-        Reduce::Mean => segments(Reduce::Sum, data, ids, count) / members()?.max(1).cast(data.dtype()),
-        Reduce::Max | Reduce::Min => segments(kind, data, ids, count).when(members()?.greater(0), 0),
-        _ => segments(kind, data, ids, count),
-    })
-}
-
 fn bucketize(cx: Cx) -> Result<Val> {
     let (x, boundaries) = (cx.input(0), cx.required::<Vec<f32>>("boundaries")?);
     tflc_ir::ensure!(boundaries.is_sorted(), "its boundaries are not sorted");
@@ -160,4 +128,16 @@ fn bucketize(cx: Cx) -> Result<Val> {
     } else {
         x.unary(Op::Bucketize { boundaries: boundaries.into() })
     })
+}
+
+/// A value's place in a sorted row is the number of elements that come before it.
+fn search(cx: Cx, precedes: Compare) -> Result<Val> {
+    let before = cx.input(0).expand(1).binary(precedes, cx.input(1).expand(2));
+    Ok(before.index().reduce(Reduce::Sum, &[2]).cast(cx.attr("out_type", DType::I32)))
+}
+
+fn list_difference(cx: Cx) -> Result<Vec<Val>> {
+    let [x, unwanted] = cx.inputs();
+    let kept = x.expand(1).not_equal(unwanted).reduce(Reduce::All, &[1]).unary(Op::Where).flatten();
+    Ok(vec![x.gather(kept, 0), kept.cast(cx.attr("out_idx", DType::I32))])
 }

@@ -29,6 +29,7 @@ pub(super) const TABLE: &[Lowering] = &[
     one("Fill", "FILL", |cx| of_two(cx, |shape, value| shape.index().flatten().binary(Op::Fill, value.reshape(&[])))),
     one("ZerosLike", "A constant, or FILL", |cx| of(cx, |x| x.scalar(0.0).filling(x))),
     one("OnesLike", "A constant, or FILL", |cx| of(cx, |x| x.scalar(1.0).filling(x))),
+    one("Empty", "As ZerosLike", |cx| Ok(cx.input(0).binary(Op::Fill, cx.int(0).cast(cx.required("dtype")?)))),
     one("OneHot", "ONE_HOT", one_hot),
     one("RandomUniform", "RANDOM_UNIFORM", |cx| Ok(cx.input(0).index().unary(Op::RandomUniform { seeds: seeds(cx) }))),
     one("RandomStandardNormal", "RANDOM_STANDARD_NORMAL", |cx| {

@@ -4,17 +4,25 @@
 //! at an overlap equal to the threshold. It takes equal scores in any order. And it selects a box again and again
 //! unless the box suppresses itself, which one without area never does.
 
-use tflc_ir::Op;
+use tflc_ir::limits::MAX_UNROLLED_STEPS;
 use tflc_ir::op::Reduce;
+use tflc_ir::{Op, ensure};
 
 use super::{Cx, Lowering, Val, many};
 use crate::builder::Result;
 
-pub(super) const TABLE: &[Lowering] = &[many(
-    "NonMaxSuppression NonMaxSuppressionV2 NonMaxSuppressionV3 NonMaxSuppressionV4 NonMaxSuppressionV5",
-    "TOPK_V2 and NON_MAX_SUPPRESSION_V4, or NON_MAX_SUPPRESSION_V5 for the soft form",
-    suppress,
-)];
+pub(super) const TABLE: &[Lowering] = &[
+    many(
+        "NonMaxSuppression NonMaxSuppressionV2 NonMaxSuppressionV3 NonMaxSuppressionV4 NonMaxSuppressionV5",
+        "TOPK_V2 and NON_MAX_SUPPRESSION_V4, or NON_MAX_SUPPRESSION_V5 for the soft form",
+        suppress,
+    ),
+    many(
+        "CombinedNonMaxSuppression",
+        "NON_MAX_SUPPRESSION_V4 for each class of each image, then TOPK_V2. Their numbers must be known.",
+        suppress_by_class,
+    ),
+];
 
 /// What was selected, in vectors of the greatest allowed length, and how much of them is in use.
 struct Selection<'a> {
@@ -73,6 +81,52 @@ fn soft<'a>(
     let (boxes, overlap) = (set_apart(boxes, is_hard & overlap.at_least(1.0))?, just_above(overlap).when(is_hard, 1.0));
     let results = boxes.cx.emit(Op::NonMaxSuppressionV5, &[boxes, scores, most, overlap, least_score, sigma])?;
     Ok(Selection { indices: results[0], scores: results[1], count: results[2] })
+}
+
+fn suppress_by_class(cx: Cx) -> Result<Vec<Val>> {
+    let [boxes, scores] = cx.inputs();
+    let (images, classes) = (scores.known_size(0, "scores")?, scores.known_size(2, "scores")?);
+    let searches = images.saturating_mul(classes);
+    ensure!(
+        (1..=MAX_UNROLLED_STEPS).contains(&searches),
+        "its images times its classes must be 1 to {MAX_UNROLLED_STEPS}"
+    );
+    let batch = boxes.unstack(0, images)?.into_iter().zip(scores.transpose(&[0, 2, 1]).unstack(0, images)?);
+    let found = batch.map(|(boxes, scores)| detections(boxes, scores, classes)).collect::<Result<Vec<_>>>()?;
+    Ok((0..4).map(|result| cx.stack(&Vec::from_iter(found.iter().map(|image| image[result])), 0)).collect())
+}
+
+/// One image's best boxes, their scores and classes, and their number. `scores` has a row for each class.
+fn detections<'a>(boxes: Val<'a>, scores: Val<'a>, classes: usize) -> Result<[Val<'a>; 4]> {
+    let (cx, [_, _, per_class, mut most]) = (boxes.cx, boxes.cx.inputs());
+    if cx.attr("pad_per_class", false) {
+        most = most.min(per_class * classes);
+    }
+    let per_class = per_class.min(most).min(scores.size(1));
+    let [indices, counts] = select_by_class(boxes, scores, classes, per_class)?;
+    let in_use = per_class.iota().less(counts.expand(1));
+    let indices = indices.when(in_use, 0);
+    let candidates = scores.binary(Op::Gather { axis: 1, batch_dims: 1 }, indices).when(in_use, f32::MIN).flatten();
+    let taken = most.min(candidates.size(0));
+    let best = cx.emit(Op::TopK, &[candidates, taken])?;
+    let (count, class) = (counts.reduce(Reduce::Sum, &[0]).min(taken), best[1] / per_class);
+    let rows = indices.flatten().gather(best[1], 0) * boxes.size(1) + class.min(boxes.size(1) - 1);
+    let corners = boxes.reshape(&[-1, 4]).gather(rows, 0);
+    let corners = if cx.attr("clip_boxes", true) { corners.clamp(0.0, 1.0) } else { corners };
+    let padded = |x: Val<'a>| x.when(x.positions(0)?.less(count), 0.0).pad_axes(0, &[[cx.int(0), most - taken]], 0.0);
+    Ok([padded(corners)?, padded(best[0])?, padded(class.float())?, count])
+}
+
+/// For each class, a row of `most` indices and how many of them are in use. Classes may share their boxes.
+fn select_by_class<'a>(boxes: Val<'a>, scores: Val<'a>, classes: usize, most: Val<'a>) -> Result<[Val<'a>; 2]> {
+    let (cx, [.., overlap, least_score]) = (boxes.cx, boxes.cx.inputs::<6>());
+    let sets = boxes.known_size(1, "boxes")?;
+    ensure!(sets == 1 || sets == classes, "it has {sets} sets of boxes for {classes} classes");
+    let sets = boxes.unstack(1, sets)?.into_iter().map(|set| set_apart(set, overlap.at_least(1.0)));
+    let (sets, overlap) = (sets.collect::<Result<Vec<_>>>()?, just_above(overlap));
+    let select = |(&set, scores)| cx.emit(Op::NonMaxSuppressionV4, &[set, scores, most, overlap, least_score]);
+    let selected = sets.iter().cycle().zip(scores.unstack(0, classes)?).map(select).collect::<Result<Vec<_>>>()?;
+    Ok([0, 1].map(|result| cx.stack(&Vec::from_iter(selected.iter().map(|class| class[result])), 0)))
 }
 
 /// The next float, though never more than the overlap of a box with itself.

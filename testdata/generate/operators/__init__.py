@@ -1,0 +1,1 @@
+"""A seeded sweep of TensorFlow's stateless operators, one module per family."""
