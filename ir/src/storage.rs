@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use bytes::Bytes;
 
-/// Little-endian elements. Owned vectors are kept by alignment, so that any type can take them back.
+/// Little-endian elements. Owned vectors are kept by alignment, so that none is copied.
 #[derive(Clone)]
 pub(crate) enum Storage {
     /// Part of a file, possibly unaligned.
@@ -39,20 +39,6 @@ impl Storage {
             Self::Align4(values) => Some(bytemuck::cast_slice(values)),
             Self::Align8(values) => Some(bytemuck::cast_slice(values)),
             Self::Splat(_) | Self::Strings(_) => None,
-        }
-    }
-
-    /// The vector itself, if nothing else refers to it.
-    pub(crate) fn into_unique<T: Pod>(self) -> Option<Vec<T>> {
-        fn take<W: Pod, T: Pod>(words: Arc<Vec<W>>) -> Option<Vec<T>> {
-            bytemuck::try_cast_vec(Arc::into_inner(words)?).ok()
-        }
-        match self {
-            Self::Align1(words) => take(words),
-            Self::Align2(words) => take(words),
-            Self::Align4(words) => take(words),
-            Self::Align8(words) => take(words),
-            Self::View(_) | Self::Splat(_) | Self::Strings(_) => None,
         }
     }
 }

@@ -158,11 +158,6 @@ impl Tensor {
         }
     }
 
-    /// Gives the buffer back for reuse, if this tensor is its only owner and `T` has its alignment.
-    pub fn into_vec<T: Pod>(self) -> Option<Vec<T>> {
-        self.storage.into_unique()
-    }
-
     /// The elements of an integer or boolean tensor.
     pub fn to_i64s(&self) -> Result<Vec<i64>> {
         ensure!(!self.dtype.is_float(), "expected integers, found {}", self.dtype);

@@ -65,7 +65,10 @@ pub fn checked(
     kernel: &mut dyn FnMut(&Call) -> Result<Vec<Tensor>>,
 ) -> Result<Vec<Tensor>> {
     let mut results = result_types(op, operands)?;
-    check_size(op, operands, &results)?;
+    // Folding leaves a repeated element as it is, but whatever watches a run would spell it out.
+    if context.node.is_some() || !matches!(op, Op::Fill | Op::Reshape) {
+        check_size(op, operands, &results)?;
+    }
     // A quantized operator may give another type than it takes, which only its node tells.
     if let (Some((graph, node)), [result]) = (context.node, &mut results[..])
         && let [value] = node.outputs[..]
@@ -80,7 +83,7 @@ pub fn checked(
 
 /// A few bytes of a file can ask for a huge result. What is in proportion to stored operands is allowed.
 fn check_size(op: &Op, operands: &[Option<&Tensor>], results: &[Type]) -> Result<()> {
-    if matches!(op, Op::Fill | Op::Reshape | Op::Shape(_) | Op::Rank) {
+    if matches!(op, Op::Shape(_) | Op::Rank) {
         return Ok(());
     }
     let bytes =

@@ -81,6 +81,11 @@ fn errors_name_the_node() {
 fn a_vast_result_is_refused_before_it_is_allocated() {
     let operands = [Tensor::vector(vec![1.0f32, 2.0]), Tensor::vector(vec![1 << 29])];
     assert!(evaluate(&Op::Tile, &operands.each_ref().map(Some)).unwrap_err().to_string().contains("limit"));
+    let fill = function(|graph, x| {
+        let shape = graph.add_constant(Tensor::vector(vec![1 << 28, 4]));
+        apply(graph, Op::Fill, &[shape, x])
+    });
+    assert!(run(&Module::single(fill), 1).unwrap_err().to_string().contains("limit"));
 }
 
 #[test]
