@@ -59,7 +59,7 @@ def example(name, type, rank, folder):
     except (ValueError, IndexError):
         pytest.skip("the operator has no such rank")
     results = plain_results(name, type, rank, folder) or pytest.skip("the operator has no such form")
-    for output, values in zip(operator.outputs, results):
+    for output, values in zip(operator.outputs, results, strict=True):
         output.data = values
     if name == "CAST" and type in QUANTIZED:
         pytest.skip("CAST reads the stored integers")
@@ -75,13 +75,15 @@ def is_right(operator, model, runtime):
     results = run(model, runtime, feeds_of(operator), len(operator.outputs))
     if results is None:
         return False
-    for output, stored in zip(operator.outputs, results):
+    for output, stored in zip(operator.outputs, results, strict=True):
         expected, step = output.real(output.stored()), output.grid[0] if output.grid else 0
         if output.grid:
             limits = np.iinfo(stored.dtype)
             expected = np.clip(output.data, *output.real(np.array([limits.min, limits.max])))
         tolerance = max(2.5 * step, 0.02 * bool(step), 2e-3)
-        if stored.size != expected.size or not np.allclose(output.real(stored).ravel(), expected.ravel(), 2e-3, tolerance):
+        if stored.size != expected.size or not np.allclose(
+            output.real(stored).ravel(), expected.ravel(), 2e-3, tolerance
+        ):
             return False
     return True
 
@@ -93,14 +95,18 @@ def convert(operator, folder, *flags):
     return (None if done.returncode else (folder / "out.tflite").read_bytes()), done.stderr
 
 
-@pytest.mark.parametrize(("name", "type", "rank", "target"), some([(n, *f, t) for n in EXAMPLES for f in FORMS for t in RUNTIMES]))
+@pytest.mark.parametrize(
+    ("name", "type", "rank", "target"), some([(n, *f, t) for n in EXAMPLES for f in FORMS for t in RUNTIMES])
+)
 def test_a_model_is_right_or_truly_refused(name, type, rank, target, tmp_path):
     if (type, target) == ("u16", "micro"):
         pytest.skip("the wheel cannot be fed uint16")
     operator = example(name, type, rank, tmp_path)
     model, messages = convert(operator, tmp_path, "--target", target)
     if model:
-        assert [runtime for runtime in RUNTIMES[target] if not is_right(operator, model, runtime)] == [], "written wrong"
+        assert [runtime for runtime in RUNTIMES[target] if not is_right(operator, model, runtime)] == [], (
+            "written wrong"
+        )
     elif type in ("f32", "i32", "q8", "bool") and "has rank" not in messages:
         # The tables are cautious with other types, and with ranks that work for some shapes only.
         assert not all(is_right(operator, operator.file(), runtime) for runtime in RUNTIMES[target]), messages

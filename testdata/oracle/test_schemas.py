@@ -10,7 +10,10 @@ from ai_edge_litert import schema_py_generated as litert
 
 SCHEMA = Path(__file__).parents[2] / "schema"
 FBS = re.sub(r"//.*", "", (SCHEMA / "tflite.fbs").read_text())
-ENUMS = {name: (base, body) for name, base, body in re.findall(r"(?:enum|union) (\w+)(?: : (\w+))? \{(.*?)\}", FBS, re.DOTALL)}
+ENUMS = {
+    name: (base, body)
+    for name, base, body in re.findall(r"(?:enum|union) (\w+)(?: : (\w+))? \{(.*?)\}", FBS, re.DOTALL)
+}
 TABLES = dict(re.findall(r"table (\w+) \{(.*?)\}", FBS, re.DOTALL))
 SCALARS = {
     "bool": "Bool", "byte": "Int8", "ubyte": "Uint8", "ushort": "Uint16", "int": "Int32", "uint": "Uint32",
@@ -95,6 +98,8 @@ def test_proto_numbers_and_types():
     pytest.importorskip("tensorflow")
     blocks, seen = proto_blocks(), set()
     for module in TENSORFLOW_MODULES:
-        for name, theirs in importlib.import_module(f"tensorflow.core.{module}").DESCRIPTOR.message_types_by_name.items():
+        for name, theirs in importlib.import_module(
+            f"tensorflow.core.{module}"
+        ).DESCRIPTOR.message_types_by_name.items():
             compare_message(blocks, name, theirs, seen)
     assert set(blocks) - {ours for ours, _ in seen} == set()

@@ -25,7 +25,16 @@ def tflc(*arguments, status=0):
 
 def cpu_operators(model):
     """What Vela leaves for the CPU. It exits with 0 whatever it places."""
-    vela = [sys.executable, "-m", "ethosu.vela", model, "--accelerator-config", "ethos-u55-128", "--output-dir", model.parent]
+    vela = [
+        sys.executable,
+        "-m",
+        "ethosu.vela",
+        model,
+        "--accelerator-config",
+        "ethos-u55-128",
+        "--output-dir",
+        model.parent,
+    ]
     subprocess.run(vela, capture_output=True, check=True)
     compiled = schema.ModelT.InitFromPackedBuf(model.with_name(f"{model.stem}_vela.tflite").read_bytes())
     names = {code: name for name, code in vars(schema.BuiltinOperator).items()}
@@ -36,18 +45,41 @@ def cpu_operators(model):
 @pytest.mark.parametrize(("mode", "least_db"), [("none", 60), ("int8", 25), ("int16x8", 25), ("int4", 10)])
 def test_micro_runs_the_example_as_our_interpreter_does(mode, least_db, tmp_path):
     model, outputs = tmp_path / "model.tflite", tmp_path / "outputs.npz"
-    tflc("convert", EXAMPLE / "model.pb", "-o", model, "--target", "micro", "--quantize", mode, *INT8[2:] * (mode != "none"))
+    tflc(
+        "convert",
+        EXAMPLE / "model.pb",
+        "-o",
+        model,
+        "--target",
+        "micro",
+        "--quantize",
+        mode,
+        *INT8[2:] * (mode != "none"),
+    )
     actual = np.stack([run_here(model.read_bytes(), "micro", [image])[0] for image in IMAGES])
     expected = np.load(EXAMPLE / "expected.npz")["logits"][: len(IMAGES)]
     assert 10 * np.log10(np.sum(expected**2) / np.sum((actual - expected) ** 2)) > least_db
     if mode != "none":
-        tflc("run", model, "--data", EXAMPLE / "samples.npz", "--max-samples", len(IMAGES), "--kernels", "micro", "-o", outputs)
+        tflc(
+            "run",
+            model,
+            "--data",
+            EXAMPLE / "samples.npz",
+            "--max-samples",
+            len(IMAGES),
+            "--kernels",
+            "micro",
+            "-o",
+            outputs,
+        )
         np.testing.assert_array_equal(np.load(outputs)["logits"], actual)
 
 
 @pytest.mark.parametrize(("flags", "on_cpu"), [(["--io-type", "int8"], []), ([], ["QUANTIZE", "DEQUANTIZE"])])
 def test_vela_places_all_but_float_ends(flags, on_cpu, tmp_path):
-    messages = tflc("convert", EXAMPLE / "model.pb", "-o", tmp_path / "model.tflite", "--target", "ethos-u", *INT8, *flags)
+    messages = tflc(
+        "convert", EXAMPLE / "model.pb", "-o", tmp_path / "model.tflite", "--target", "ethos-u", *INT8, *flags
+    )
     assert cpu_operators(tmp_path / "model.tflite") == on_cpu
     assert ("--io-type int8" in messages) == bool(on_cpu)
 
@@ -60,7 +92,7 @@ def test_ethos_u_refuses_a_float_model(tmp_path):
 @pytest.mark.parametrize("name", os.environ.get("VELA_OPERATORS", "LOG_SOFTMAX SPACE_TO_DEPTH GATHER SQUARE").split())
 def test_vela_places_what_is_rewritten_for_it(name, tmp_path):
     operator = EXAMPLES[name]("f32", 4)
-    for output, values in zip(operator.outputs, operator.run("builtin")):
+    for output, values in zip(operator.outputs, operator.run("builtin"), strict=True):
         output.data = values
     (tmp_path / "float.tflite").write_bytes(operator.file())
     feeds = [value.stored() for value in operator.inputs if not value.constant]
@@ -79,7 +111,10 @@ def test_a_c_array_compiles_to_the_same_bytes(file, tmp_path):
 int main(void) {{ fwrite(digits_tflite, 1, digits_tflite_len, stdout); return (size_t)digits_tflite % 16; }}
 """)
     subprocess.run(["cc", "-Wall", "-Werror", "main.c", "-o", "main"], cwd=tmp_path, check=True)
-    assert subprocess.run([tmp_path / "main"], capture_output=True, check=True).stdout == (tmp_path / "digits.tflite").read_bytes()
+    assert (
+        subprocess.run([tmp_path / "main"], capture_output=True, check=True).stdout
+        == (tmp_path / "digits.tflite").read_bytes()
+    )
     methods = re.findall(r"\.Add(\w+)\(\)", (tmp_path / file).read_text())
     assert methods == ["Add", "Conv2D", "DepthwiseConv2D", "FullyConnected", "MaxPool2D", "Reshape"]
 

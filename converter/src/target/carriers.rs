@@ -44,6 +44,12 @@ fn to_int32(f: &mut Fitter, op: &Op, mut value: ValueId) -> Option<ValueId> {
     f.cast(value, DType::I32)
 }
 
+/// Weights that a `.tflite` input stores as float16.
+pub fn widen_weights(f: &mut Fitter, node: &Node) -> Option<Vec<ValueId>> {
+    f.builder.graph.constant(node.inputs[0]).filter(|weights| weights.dtype() == DType::F16)?;
+    f.emit(Op::Cast(DType::F32), &node.inputs)
+}
+
 #[derive(Clone, Copy, PartialEq)]
 enum Way {
     /// The same bits under another name, for an operator that does not look at them.

@@ -56,6 +56,7 @@ fn remedies(op: &Op) -> &'static [Remedy] {
         Op::Compare(_) | Op::Cast(_) => &[ranks::elementwise],
         Op::Select | Op::SelectV2 => &[ranks::elementwise, arithmetic::select, arithmetic::select_integers],
         Op::LeakyRelu { .. } => &[ranks::elementwise, arithmetic::leaky_relu],
+        Op::Dequantize => &[carriers::widen_weights],
         Op::AddN => &[arithmetic::sum],
         Op::OneHot { .. } => &[arithmetic::one_hot],
         Op::Reduce { .. } => &[ranks::reduce, arithmetic::reduce],
