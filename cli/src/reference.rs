@@ -29,15 +29,16 @@ impl<'a> Reference<'a> {
     pub fn new(module: Module, candidate: &Module, data: &'a Data, monitor: &dyn Monitor) -> Result<Self> {
         let graph = module.graph(entry(&module));
         let pairing = Pairing::new([candidate.graph(entry(candidate)), graph])?;
-        let is_paired = |position| pairing.outputs.iter().any(|&[_, theirs]| theirs == position);
-        let unpaired = graph.outputs().iter().enumerate().filter(|&(position, _)| !is_paired(position));
-        let unpaired: Vec<&str> = unpaired.map(|(_, port)| &*port.name).collect();
-        if !unpaired.is_empty() {
-            monitor.warn(&format!("only the reference gives {}, which is not compared", text::names(unpaired)));
-        }
         let samples = data.samples_for(graph)?;
         samples.warnings.iter().for_each(|warning| monitor.warn(warning));
         Ok(Self { module, pairing, samples })
+    }
+
+    /// The names of the outputs that the candidate lacks.
+    pub fn unpaired_outputs(&self) -> impl Iterator<Item = &str> {
+        let ports = self.module.graph(entry(&self.module)).outputs().iter().enumerate();
+        let is_paired = |position| self.pairing.outputs.iter().any(|&[_, theirs]| theirs == position);
+        ports.filter(move |&(position, _)| !is_paired(position)).map(|(_, port)| &*port.name)
     }
 }
 

@@ -18,11 +18,25 @@ pub fn check(
 ) -> Result<()> {
     let kernels = kernels_of(report.target);
     let progress = |stage: &str, done, total| monitor.progress(stage, done, total);
+    if let Some(signature) =
+        module.signatures.iter().find(|signature| signature.graph == entry(module) && module.signatures.len() > 1)
+    {
+        monitor.warn(&format!(
+            "only the signature {} is compared; --signature picks another",
+            text::names([&*signature.key])
+        ));
+    }
+    let mut lost = Vec::new();
     let compared = match comparison {
         Comparison::Reference { model, data } => {
-            let Reference { module: reference, pairing, samples } = Reference::load(model, module, data, monitor)?;
-            report.samples = samples.len();
-            compare::with_model([module, &reference], &pairing, kernels, &samples, &progress)
+            let reference = Reference::load(model, module, data, monitor)?;
+            report.samples = reference.samples.len();
+            lost.extend(
+                reference
+                    .unpaired_outputs()
+                    .map(|name| format!("it lacks the reference's output {}", text::names([name]))),
+            );
+            compare::with_model([module, &reference.module], &reference.pairing, kernels, &reference.samples, &progress)
         }
         Comparison::Expected { outputs, data } => {
             let graph = module.graph(entry(module));
@@ -48,7 +62,11 @@ pub fn check(
         );
     }
     let outputs = OutputDistance::all_of(module, &closeness);
-    judge(&outputs, &closeness, options, report);
+    let faults = outputs.iter().filter(|output| output.fault.is_some()).map(ToString::to_string);
+    lost.extend(outputs.is_empty().then(|| "the model has no outputs to compare".into()));
+    let fine = format!("the expected shapes and no NaN, on {}", text::count(report.samples, "sample"));
+    report.record("outputs", fine, faults.chain(lost));
+    apply_budgets(&outputs, &closeness, options, report);
     report.outputs = outputs;
     Ok(())
 }
@@ -60,13 +78,13 @@ fn lacks_kernel(error: &tflc_runtime::Error) -> bool {
     }
 }
 
-fn judge(outputs: &[OutputDistance], closeness: &[Closeness], options: &CheckOptions, report: &mut CheckReport) {
+fn apply_budgets(
+    outputs: &[OutputDistance],
+    closeness: &[Closeness],
+    options: &CheckOptions,
+    report: &mut CheckReport,
+) {
     let name = |output: &OutputDistance| text::names([&*output.name]);
-    let faults = outputs.iter().filter(|output| output.fault.is_some()).map(ToString::to_string);
-    let nothing = outputs.is_empty().then(|| "the model has no outputs to compare".into());
-    let fine = format!("the expected shapes and no NaN, on {}", text::count(report.samples, "sample"));
-    report.record("outputs", fine, faults.chain(nothing));
-
     let measured =
         || outputs.iter().zip(closeness).filter(|(_, one)| one.is_measured_among(closeness)).map(|(output, _)| output);
     if let Some(limit) = options.min_sqnr {

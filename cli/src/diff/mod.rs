@@ -18,7 +18,7 @@ use crate::check::tflite_bytes;
 use crate::inspect::contents::{Contents, OperatorUse};
 use crate::interface::{Form, signatures};
 use crate::reference::{OutputDistance, Reference};
-use crate::{Data, Model, Monitor, Result, text};
+use crate::{Data, ErrorKind, Model, Monitor, Result, text};
 
 /// Pairs are `[before, after]`.
 #[derive(Serialize)]
@@ -72,11 +72,15 @@ pub fn diff(models: [&Model; 2], data: Option<&Data>, monitor: &dyn Monitor) -> 
     diff.layers.sort_by(|a, b| b.magnitude().total_cmp(&a.magnitude()));
     diff.identical =
         diff.interface.is_empty() && diff.operators.is_empty() && diff.metadata.is_empty() && diff.layers.is_empty();
-    if let Some(data) = data {
-        let Reference { module: before, pairing, samples } = Reference::new(before, &after, data, monitor)?;
-        let progress = |stage: &str, done, total| monitor.progress(stage, done, total);
-        let closeness = compare::with_model([&after, &before], &pairing, Kernels::Litert, &samples, &progress)?;
-        (diff.samples, diff.outputs) = (samples.len(), OutputDistance::all_of(&after, &closeness));
+    match data.map(|data| diff.compare_outputs(before, &after, data, monitor)) {
+        // The differences are what explains why the two cannot run on the same data.
+        Some(Err(error)) if error.kind() == ErrorKind::Model && !diff.identical => {
+            monitor.warn(&format!(
+                "the outputs are not compared: {}",
+                error.to_string().lines().next().unwrap_or_default()
+            ));
+        }
+        outcome => outcome.unwrap_or(Ok(()))?,
     }
     Ok(diff)
 }
@@ -89,6 +93,14 @@ fn changed<V: Clone + Default + PartialEq>(maps: [BTreeMap<String, V>; 2]) -> BT
 }
 
 impl Diff {
+    fn compare_outputs(&mut self, before: Module, after: &Module, data: &Data, monitor: &dyn Monitor) -> Result<()> {
+        let Reference { module: before, pairing, samples } = Reference::new(before, after, data, monitor)?;
+        let progress = |stage: &str, done, total| monitor.progress(stage, done, total);
+        let closeness = compare::with_model([after, &before], &pairing, Kernels::Litert, &samples, &progress)?;
+        (self.samples, self.outputs) = (samples.len(), OutputDistance::all_of(after, &closeness));
+        Ok(())
+    }
+
     /// Follows the signatures, and from them the nested graphs of the nodes that pair.
     fn compare_modules(&mut self, modules: [&Module; 2]) {
         let entries = modules.map(signatures);

@@ -79,6 +79,9 @@ fn the_reference_is_cut_where_the_model_is() {
     let sandbox = Sandbox::new();
     sandbox.convert("model.pb --output-node digits/pool/MaxPool");
     sandbox.expect(0, &format!("check out.tflite {COMPARE} --min-sqnr 100"));
+    let (text, _) = sandbox
+        .expect(1, &format!("check out.tflite {COMPARE} --output-node digits/pool/MaxPool --output-node logits"));
+    assert_says(&text, "lacks the reference's output `logits`");
 }
 
 #[test]

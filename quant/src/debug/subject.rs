@@ -133,7 +133,12 @@ impl<'p> Subject<'p> {
 
     /// The levels of a quantized activation.
     pub fn grid(&self, value: ValueId) -> Option<Affine> {
-        Affine::of(self.candidate.ty(value)).filter(|grid| grid.scale.is_normal() && grid.scale > 0.0)
+        // A zero point that is merely out of range is a fault to be found. One beyond this would overflow.
+        const MAX_ZERO_POINT: u32 = 1 << 20;
+        let is_usable = |grid: &Affine| {
+            grid.scale.is_normal() && grid.scale > 0.0 && grid.zero_point.unsigned_abs() < MAX_ZERO_POINT
+        };
+        Affine::of(self.candidate.ty(value)).filter(is_usable)
     }
 
     /// The value that this one is a quantized or dequantized copy of.

@@ -1,13 +1,13 @@
 //! Causes that lie in a layer's weights.
 
-use tflc_ir::{DType, Tensor};
+use tflc_ir::{DType, Tensor, ValueId};
 
 use super::ranges::LOOSE_COVERAGE;
 use super::{Blame, Cause, Examiner, standout};
-use crate::compare::{Noise, brief, real};
+use crate::compare::{brief, real};
 use crate::debug::trace::Part;
 use crate::debug::values::{floats, noise};
-use crate::roles::{is_weighted, weight_operands};
+use crate::roles::{is_weighted, only_selects, weight_operands};
 
 /// Rounding, however clever, leaves a weight within about this many steps of where it was.
 const MAX_ROUNDING_STEPS: f64 = 2.0;
@@ -29,6 +29,13 @@ impl Examiner<'_> {
         if let Some(blame) = self.wrong_weights(layer) {
             return blame;
         }
+        if let Some(source) = self.rescaled_source(layer).filter(|&source| self.leaks_into(source, layer)) {
+            return self.weights_themselves(source);
+        }
+        self.weights_themselves(layer)
+    }
+
+    fn weights_themselves(&self, layer: usize) -> Blame {
         let (db, compared) = (self.part_db(layer, Part::Weights), self.compared(layer));
         if let Some((channel, factor)) = compared.as_ref().and_then(Compared::outlier) {
             let factor = brief(factor);
@@ -38,8 +45,7 @@ impl Examiner<'_> {
             return self.blame(layer, Cause::CoarseWeights, explanation);
         }
         let has_four_bits = self.stored_types(layer).any(|dtype| dtype == DType::I4);
-        let is_rounding = self.studies[layer].sums.part(Part::Weights).map_or(0.0, Noise::db)
-            >= ROUNDED_DB[usize::from(has_four_bits)];
+        let is_rounding = self.weights_db(layer) >= ROUNDED_DB[usize::from(has_four_bits)];
         if is_rounding {
             let bits = if has_four_bits { " to 4 bits" } else { "" };
             return self.blame(
@@ -48,7 +54,7 @@ impl Examiner<'_> {
                 format!("Rounding its weights{bits} leaves {db} of its result."),
             );
         }
-        if let Some(source) = self.rescaled_source(layer) {
+        if let Some(source) = self.rescaled_source(layer).filter(|&source| self.has_wrong_factor(source)) {
             let explanation = format!("{}, and the next layer expects values that fit.", self.values_and_grid(source));
             return self.blame(source, Cause::WrongWeights, explanation);
         }
@@ -74,18 +80,33 @@ impl Examiner<'_> {
         ))
     }
 
-    /// A wrong factor in a rescaled layer passes for part of the rescaling. It shows only in the layer's own grid.
+    /// The rescaled layer that feeds this one. Part of its error passes for rescaling, and shows only here.
     fn rescaled_source(&self, layer: usize) -> Option<usize> {
-        let is_rescaled = |value| self.subject.anchors.get(value).is_some_and(|anchor| anchor.rescaled);
-        let sources = self
-            .node(layer)?
-            .inputs
-            .iter()
-            .filter(|value| is_rescaled(value))
-            .filter_map(|value| self.layers.get(value));
-        sources.copied().find(|&source| {
-            self.studies[source].coverage().is_some_and(|coverage| !(LOOSE_COVERAGE..3.0).contains(&coverage))
-        })
+        let is_rescaled = |value: &&ValueId| self.subject.anchors.get(value).is_some_and(|anchor| anchor.rescaled);
+        let mut node = self.node(layer)?;
+        loop {
+            let value = node.inputs.iter().find(is_rescaled)?;
+            node = self.subject.candidate.producer(*value)?;
+            if !only_selects(&node.op) {
+                return self.layers.get(value).copied();
+            }
+        }
+    }
+
+    /// Whether the weights of a rescaled layer are poor enough to explain the error of the next.
+    fn leaks_into(&self, source: usize, layer: usize) -> bool {
+        const SOUND_DB: f64 = 36.0;
+        const HIDDEN_DB: f64 = 10.0;
+        self.weights_db(source) < SOUND_DB.min(self.weights_db(layer) + HIDDEN_DB)
+    }
+
+    /// A wrong factor in a rescaled layer shows only against the layer's own grid.
+    fn has_wrong_factor(&self, layer: usize) -> bool {
+        self.studies[layer].coverage().is_some_and(|coverage| !(LOOSE_COVERAGE..3.0).contains(&coverage))
+    }
+
+    fn weights_db(&self, layer: usize) -> f64 {
+        self.studies[layer].sums.part(Part::Weights).unwrap_or_default().db()
     }
 
     fn stored_types(&self, layer: usize) -> impl Iterator<Item = DType> {
