@@ -1,0 +1,49 @@
+#!/usr/bin/env bash
+# Seeds the fuzz targets from testdata/ and runs them side by side. Usage: fuzz/run.sh [SECONDS [TARGET...]]
+# It needs cargo-fuzz, a C++ compiler and unzip. TFLC names the binary that makes the seeds.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+tflc=${TFLC:-target/release/tflc}
+seconds=${1:-600}
+targets=("${@:2}")
+[ $# -gt 1 ] || targets=(graph text_graph checkpoint tflite arrays recipe statistics)
+small=testdata/quantized/branch_never_taken
+
+seed() {
+    local corpus=$2 count=0
+    case $1 in
+    graph)
+        find testdata -name '*.pb' -size -24k | while read -r file; do cp "$file" "$corpus/$((count += 1))"; done ;;
+    text_graph) cp testdata/programs/*/model.pbtxt "$corpus" ;;
+    checkpoint) cp testdata/programs/meta_graph_partitioned/*.index "$corpus" ;;
+    tflite)
+        for model in testdata/{programs,quantized}/*/{model.pb,saved_model}; do
+            "$tflc" convert "$model" -o "$corpus/$((count += 1))" >/dev/null 2>&1 || continue
+            "$tflc" convert "$model" -o "$corpus/$count.int8" --quantize int8 \
+                --calibration "${model%/*}/samples.npz" >/dev/null 2>&1 || true
+        done ;;
+    arrays) cp $small/samples.npz "$corpus" && unzip -oq $small/samples.npz -d "$corpus" ;;
+    recipe) cp fuzz/recipe.toml "$corpus" ;;
+    statistics) "$tflc" calibrate $small/model.pb --calibration $small/samples.npz -o "$corpus/seed" ;;
+    esac
+}
+
+export RAYON_NUM_THREADS=1
+options=(-O --sanitizer none --codegen-units 16)
+cargo fuzz build "${options[@]}"
+mkdir -p fuzz/artifacts
+runs=()
+for target in "${targets[@]}"; do
+    mkdir -p "fuzz/corpus/$target"
+    seed "$target" "fuzz/corpus/$target"
+    cargo fuzz run "${options[@]}" "$target" -- -max_total_time="$seconds" -timeout=120 -rss_limit_mb=4096 \
+        -print_final_stats=1 >"fuzz/artifacts/$target.log" 2>&1 &
+    runs+=($!)
+done
+
+status=0
+for i in "${!targets[@]}"; do
+    wait "${runs[i]}" || status=1
+    echo "${targets[i]}: $(grep -E '^(Done|SUMMARY)' "fuzz/artifacts/${targets[i]}.log")"
+done
+exit $status

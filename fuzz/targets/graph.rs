@@ -1,0 +1,4 @@
+//! Binary GraphDefs, MetaGraphs and SavedModels.
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| tflc_fuzz::exercise_bytes(bytes));
