@@ -40,8 +40,8 @@ def loop_over_steps(x: Tensor) -> Tensor:
 @model(22, x=normal(1, 6))
 def loop_with_float_counter(x: Tensor) -> Tensor:
     """The number of rounds depends on a float that has to stay exact."""
-    body = lambda t, h: (t + 0.1, h + 0.1 * tf.tanh(dense(h, 6)))  # noqa: E731
-    return tf.while_loop(lambda t, h: t < 0.6, body, (0.0, x))[1]
+
+    return tf.while_loop(lambda t, h: t < 0.6, lambda t, h: (t + 0.1, h + 0.1 * tf.tanh(dense(h, 6))), (0.0, x))[1]
 
 
 @model(22, x=normal(1, 6), rounds=uniform(high=4, dtype=np.int32))

@@ -30,7 +30,7 @@ impl Editor<'_> {
                 }
             }
         }
-        let mut seen = rounded;
+        let (mut seen, mut crossed) = (rounded, HashSet::new());
         while let Some((site @ (id, value), reason)) = pending.pop() {
             let graph = module.graph(id);
             if !seen.insert(site) {
@@ -38,7 +38,9 @@ impl Editor<'_> {
             }
             if let Some(boundary) = crossing.get(&site) {
                 self.plan[id][value].exact = self.plan.kernels.allows_float();
-                pending.extend(boundary.entering.iter().map(|&(site, _)| (site, reason)));
+                if crossed.insert(boundary.leaving[0]) {
+                    pending.extend(boundary.entering.iter().map(|&(site, _)| (site, reason)));
+                }
             } else if let Some(node) = graph.producer(value).filter(|node| self.is_free(id, node)) {
                 self.widen(id, node, reason);
                 pending.extend(real_operands(graph, node).map(|(_, value)| ((id, value), reason)));
@@ -52,7 +54,8 @@ impl Editor<'_> {
             return Some(Reason::Cancellation);
         }
         let is_exact = |(_, value): (usize, ValueId)| !rounded.contains(&(id, value));
-        let compares = matches!(node.op, Op::Compare(_)) && real_operands(self.module.graph(id), node).all(is_exact);
+        let compares = matches!(node.op, Op::Compare(_) | Op::ArgMax(_) | Op::ArgMin(_))
+            && real_operands(self.module.graph(id), node).all(is_exact);
         let needs = (free && compares) || (entry.scheme == Scheme::Float && !entry.locked);
         (needs && self.plan.kernels.allows_float()).then_some(Reason::FeedsFloat)
     }
@@ -93,7 +96,7 @@ impl Editor<'_> {
             };
             pending.extend(self.module.graph(id).nodes().filter(rounds).map(|node| (id, node.outputs[0])));
         }
-        let (mut rounded, mut visited) = (HashSet::new(), HashSet::new());
+        let (mut rounded, mut visited, mut crossed) = (HashSet::new(), HashSet::new(), HashSet::new());
         while let Some(site @ (id, value)) = pending.pop() {
             let graph = self.module.graph(id);
             if rounded.insert(site) {
@@ -101,7 +104,8 @@ impl Editor<'_> {
                 for user in users.filter(|user| !is_boundary(&user.op) && visited.insert((id, user.id))) {
                     pending.extend(real_results(graph, user).map(|value| (id, value)));
                 }
-                pending.extend(crossings.get(&site).into_iter().flatten().flat_map(|boundary| &boundary.leaving));
+                let onward = crossings.get(&site).into_iter().flatten().map(|boundary| &boundary.leaving);
+                pending.extend(onward.filter(|leaving| crossed.insert(leaving.first())).flatten());
             }
         }
         rounded
