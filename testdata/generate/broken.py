@@ -25,7 +25,7 @@ def sequences(count: int, seed: int) -> dict[str, np.ndarray]:
     return {"digits": digits.astype(np.int32), "mask": mask.astype(np.float32)}
 
 
-class Block(keras.layers.Layer):
+class Block(keras.layers.Layer):  # type: ignore[misc, unused-ignore]
     """Attention with one head, and then a dense layer."""
 
     def __init__(self, name: str) -> None:
@@ -40,7 +40,7 @@ class Block(keras.layers.Layer):
         return x + self.out(tf.nn.relu(self.hidden(x)))
 
 
-class Sorter(keras.Model):
+class Sorter(keras.Model):  # type: ignore[misc, unused-ignore]
     def __init__(self) -> None:
         super().__init__(name="sorter")
         self.embedding = keras.layers.Embedding(PADDING + 1, WIDTH, name="embedding")
@@ -73,8 +73,8 @@ def main() -> None:
     FOLDER.mkdir(exist_ok=True)
     (FOLDER / "model.pb").write_bytes(graph.SerializeToString(deterministic=True))
     calibration, samples = sequences(100, seed=2), sequences(100, seed=3)
-    np.savez_compressed(FOLDER / "calibration.npz", **calibration)
-    np.savez_compressed(FOLDER / "samples.npz", **samples)
+    for name, arrays in (("calibration", calibration), ("samples", samples)):
+        np.savez_compressed(FOLDER / f"{name}.npz", digits=arrays["digits"], mask=arrays["mask"])
 
     converter = tf.compat.v1.lite.TFLiteConverter.from_frozen_graph(str(FOLDER / "model.pb"), [*training], ["sorted"])
     converter.optimizations = [tf.lite.Optimize.DEFAULT]
