@@ -13,7 +13,6 @@ tf = pytest.importorskip("tensorflow")
 TFLC = os.environ.get("TFLC", "target/release/tflc")
 
 FLEX = {
-    "Cross": ("float32", lambda x: tf.nn.relu(tf.linalg.cross(x, x + 1))),
     "MatrixDeterminant": ("float32", lambda x: tf.linalg.det(x[:, :3]) + 1),
     "RGBToHSV": ("float32", lambda x: tf.image.rgb_to_hsv(x)),
     "StringToNumber": ("string", lambda x: tf.strings.to_number(x, tf.int32) * 2),

@@ -78,7 +78,7 @@ class Case:
         if dtype.startswith("complex"):
             return np.asarray(self.values(shape) + 1j * self.values(shape), dtype)
         if dtype.startswith("float"):
-            return np.asarray(self.rng.integers(np.ceil(low * 64), high * 64 + 1, shape) / 64, dtype)
+            return np.asarray(self.rng.integers(int(np.ceil(low * 64)), int(high * 64 + 1), shape) / 64, dtype)
         low = max(np.ceil(low), np.iinfo(dtype).min)
         return np.asarray(self.rng.integers(low, int(high) + 1, shape), dtype)
 
