@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from .recording import Tensor, dense, model, normal, prefix, random, uniform
+from .recording import Tensor, dense, floats, model, normal, prefix, random, uniform
 
 LOWEST = np.finfo(np.float32).min
 
@@ -43,7 +43,7 @@ def mask_constant_causal(x: Tensor) -> Tensor:
 @model(25, x=normal(6, 8))
 def mask_blended(x: Tensor) -> Tensor:
     """GPT-2's form: the scores are multiplied by the mask, and 1e10 times its complement is subtracted."""
-    keep = np.tril(np.ones((6, 6), np.float32))
+    keep: np.ndarray = np.tril(np.ones((6, 6), np.float32))
     return attend(scores(x) * keep - 1e10 * (1 - keep), x)
 
 
@@ -57,7 +57,7 @@ def mask_as_input(x: Tensor, bias: Tensor) -> Tensor:
 def mask_of_whole_rows(x: Tensor, mask: Tensor) -> Tensor:
     """Two masks add up, some rows are masked as a whole, and their results are dropped later."""
     padding = (1.0 - tf.transpose(mask) * mask) * -1e9
-    causal = np.triu(np.full((6, 6), -1e9, np.float32), 1)
+    causal: np.ndarray = np.triu(np.full((6, 6), -1e9, np.float32), 1)
     return attend(scores(x) + padding + causal, x) * tf.transpose(mask)
 
 
@@ -78,7 +78,7 @@ def mask_before_spelt_out_softmax(x: Tensor, mask: Tensor) -> Tensor:
 @model(25, x=normal(1, 8))
 def mask_in_bias(x: Tensor) -> Tensor:
     """Two classes are banned by a huge bias, which fuses into the layer."""
-    return tf.nn.softmax(dense(x, 6) + np.float32([0, -1e9, 0, 0, -1e9, 0]))
+    return tf.nn.softmax(dense(x, 6) + floats([0, -1e9, 0, 0, -1e9, 0]))
 
 
 @model(25, x=normal(1, 8), mask=prefix(6))
@@ -121,20 +121,20 @@ def sentinel_before_top_k(x: Tensor, mask: Tensor) -> Tensor:
 @model(28, x=normal(1, 8))
 def tails_of_tanh(x: Tensor) -> Tensor:
     """One channel saturates the activation by far."""
-    return dense(tf.tanh(dense(x, 8) + np.float32([300, 0, 0, 0, 0, 0, 0, -200])), 4)
+    return dense(tf.tanh(dense(x, 8) + floats([300, 0, 0, 0, 0, 0, 0, -200])), 4)
 
 
 @model(28, x=normal(1, 8))
 def tails_of_swish_and_gelu(x: Tensor) -> tuple[Tensor, ...]:
     """One channel lies far out where the activation is zero."""
-    dead = np.float32([-400, 0, 0, 0, 0, 0, 0, 0])
+    dead = floats([-400, 0, 0, 0, 0, 0, 0, 0])
     return tuple(dense(f(dense(x, 8) + dead), 4) for f in (tf.nn.silu, tf.nn.gelu, tf.nn.elu))
 
 
 @model(28, x=normal(1, 8))
 def tails_of_clip(x: Tensor) -> tuple[Tensor, ...]:
     """A clip, and a hard sigmoid, hide the outliers before them."""
-    far = np.float32([500, 0, 0, 0, 0, 0, 0, -300])
+    far = floats([500, 0, 0, 0, 0, 0, 0, -300])
     return tf.clip_by_value(dense(x, 8) + far, -2.0, 2.5), tf.nn.relu6(dense(x, 8) + far + 3.0) / 6.0
 
 

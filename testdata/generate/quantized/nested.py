@@ -75,10 +75,9 @@ def variable_as_running_mean(root: tf.Module) -> Forward:
 
 
 def keras(root: tf.Module, shape: tuple[int, ...], *layers: Callable[[Tensor], Tensor]) -> Forward:
-    root.model = tf.keras.Sequential([tf.keras.Input(shape, batch_size=1), *layers])
-    root.kept = [variable.value for variable in root.model.weights]
-    forward, root.model = root.model, None
-    return forward
+    network = tf.keras.Sequential([tf.keras.Input(shape, batch_size=1), *layers])
+    root.kept = [variable.value for variable in network.weights]
+    return lambda x: network(x)
 
 
 @model(22, stateful=True, x=normal(1, 10, 4))

@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from .recording import Tensor, conv, dense, model, normal, uniform, weights
+from .recording import Tensor, conv, dense, floats, model, normal, uniform, weights
 
 
 @model(33, x=normal(1, 8))
@@ -23,14 +23,14 @@ def empty_range_everywhere(x: Tensor) -> tuple[Tensor, ...]:
 @model(33, x=normal(1, 4, 4, 3))
 def zero_weights(x: Tensor) -> tuple[Tensor, ...]:
     """A layer of zeros with a bias, and one without."""
-    zeros = np.zeros((1, 1, 3, 3), np.float32)
+    zeros: np.ndarray = np.zeros((1, 1, 3, 3), np.float32)
     return tf.nn.conv2d(x, zeros, 1, "SAME") + weights(3), tf.nn.conv2d(x, zeros, 1, "SAME") + conv(x, 3)
 
 
 @model(35, x=uniform(1, 5, 5, 4))
 def dead_channels(x: Tensor) -> tuple[Tensor, ...]:
     """Vanishing weights beside a large bias, in each kind of layer."""
-    gain, bias = np.float32([1, 1e-9, 0, 1e-30]), np.float32([0.1, 2, -3, 1])
+    gain, bias = floats([1, 1e-9, 0, 1e-30]), floats([0.1, 2, -3, 1])
     depthwise = tf.nn.depthwise_conv2d(x, weights(3, 3, 4, 1) * gain[:, None] / 2, [1] * 4, "SAME")
     transposed = tf.nn.conv2d_transpose(x, weights(2, 2, 4, 4) * gain[:, None], [1, 10, 10, 4], 2)
     return depthwise + bias, transposed + bias, tf.reshape(x, [25, 4]) @ (weights(4, 4) * gain) + bias
@@ -54,10 +54,10 @@ def input_far_from_zero(x: Tensor) -> Tensor:
     return dense(tf.nn.relu(dense((x - 1000.0) / 2.0, 8)), 4)
 
 
-@model(30, x=lambda: normal(1, 4)() * np.float32([1, 1e3, 1e-2, 50]))
+@model(30, x=lambda: normal(1, 4)() * floats([1, 1e3, 1e-2, 50]))
 def input_of_uneven_features(x: Tensor) -> Tensor:
     """The model standardizes features of very different sizes itself."""
-    return dense(tf.nn.relu(dense((x - np.float32([0, 30, 0, 5])) / np.float32([1, 1e3, 1e-2, 50]), 8)), 4)
+    return dense(tf.nn.relu(dense((x - floats([0, 30, 0, 5])) / floats([1, 1e3, 1e-2, 50]), 8)), 4)
 
 
 @model(25, x=normal(6, 8))
@@ -86,7 +86,7 @@ def uneven_parts_in_integers(x: Tensor) -> tuple[Tensor, ...]:
 def uneven_parts_into_layer(x: Tensor) -> Tensor:
     """A layer's weights make up for the different sizes of the parts that it reads."""
     both = tf.concat([tf.nn.relu(dense(x, 4)) * 400.0, tf.tanh(dense(x, 4))], 1)
-    return both @ (weights(8, 4) / np.float32([400] * 4 + [1] * 4)[:, None])
+    return both @ (weights(8, 4) / floats([400] * 4 + [1] * 4)[:, None])
 
 
 @model(28, integer_only=True, x=normal(1, 8))
@@ -125,7 +125,7 @@ def transformer_16x8(x: Tensor) -> Tensor:
 @model(28, x=normal(1, 4, 16))
 def normalizations(x: Tensor) -> tuple[Tensor, ...]:
     """The same normalizations in 8 bits, with rows of different sizes."""
-    h = dense(x, 16) * np.float32([1, 0.5, 2, 1])[:, None]
+    h = dense(x, 16) * floats([1, 0.5, 2, 1])[:, None]
     mean, variance = tf.nn.moments(h, [2], keepdims=True)
     return dense((h - mean) * tf.math.rsqrt(variance + 1e-5), 4), tf.math.l2_normalize(h, -1), tf.nn.log_softmax(h)
 

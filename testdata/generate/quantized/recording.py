@@ -3,18 +3,18 @@
 import json
 import shutil
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 SAMPLES = 12
-Tensor = tf.Tensor
-Forward = Callable[..., Tensor | tuple[Tensor, ...]]
+Tensor: TypeAlias = tf.Tensor
+Forward = Callable[..., Any]
 Draw = Callable[[], np.ndarray]
 random = np.random.RandomState()
 
@@ -54,12 +54,16 @@ def uniform(*shape: int, low: float = 0.0, high: float = 1.0, dtype: type = np.f
 
 def prefix(length: int, dtype: type = np.float32) -> Draw:
     """A padding mask: some ones, then zeros."""
-    return lambda: (np.arange(length)[None] < random.randint(2, length + 1)).astype(dtype)
+    return lambda: np.asarray(np.arange(length)[None] < random.randint(2, length + 1), dtype)
+
+
+def floats(values: Sequence[float]) -> np.ndarray:
+    return np.array(values, np.float32)
 
 
 def weights(*shape: int) -> np.ndarray:
     """Scaled so that a layer keeps the size of its input."""
-    return (random.normal(size=shape) / np.sqrt(np.prod(shape[:-1]))).astype(np.float32)
+    return np.asarray(random.normal(size=shape) / np.sqrt(np.prod(shape[:-1])), np.float32)
 
 
 def dense(x: Tensor, units: int) -> Tensor:

@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from .recording import Tensor, dense, model, normal, weights
+from .recording import Tensor, dense, floats, model, normal, weights
 
 
 def snap(x: Tensor, low: float, high: float, bits: int = 8, narrow: bool = False) -> Tensor:
@@ -81,7 +81,7 @@ def ranges_left_out(x: Tensor) -> tuple[Tensor, ...]:
 @model(30, mode="qat", x=normal(6, 4))
 def activations_per_channel(x: Tensor) -> Tensor:
     """Each channel of an activation has its own range."""
-    top = np.float32([0.5, 1, 2, 3])
+    top = floats([0.5, 1, 2, 3])
     return snap(layer(tf.quantization.fake_quant_with_min_max_vars_per_channel(x, -top, top), 4), -3, 3)
 
 
