@@ -158,8 +158,8 @@ def bytes_as_input(x: Tensor) -> Tensor:
 
 @model(30, x=normal(1, 8, scale=1e-4))
 def clamp_of_tiny_values(x: Tensor) -> Tensor:
-    """The bound of 6 is more steps than 32 bits hold."""
-    return tf.nn.relu6(x * (x @ weights(8, 8)))
+    """At their own scale, the bound of 6 is more steps than 32 bits hold, and LiteRT refuses the model."""
+    return x + tf.nn.relu6(x * (x @ weights(8, 8)))
 
 
 @model(18, x=normal(4, 32, scale=1000))

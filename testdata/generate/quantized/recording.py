@@ -58,12 +58,14 @@ def prefix(length: int, dtype: type = np.float32) -> Draw:
 
 
 def floats(values: Sequence[float]) -> np.ndarray:
-    return np.array(values, np.float32)
+    array: np.ndarray = np.array(values, np.float32)
+    return array
 
 
 def weights(*shape: int) -> np.ndarray:
     """Scaled so that a layer keeps the size of its input."""
-    return np.asarray(random.normal(size=shape) / np.sqrt(np.prod(shape[:-1])), np.float32)
+    values: np.ndarray = (random.normal(size=shape) / np.sqrt(np.prod(shape[:-1]))).astype(np.float32)
+    return values
 
 
 def dense(x: Tensor, units: int) -> Tensor:
