@@ -39,7 +39,7 @@ def load(path: Path) -> list[Record]:
 
 def array(fields: Record) -> np.ndarray:
     if fields["dtype"] == "string":
-        return np.array([word.encode() for word in fields["strings"]], object).reshape(fields["shape"])
+        return np.array([word.encode() for word in fields["strings"]], bytes).reshape(fields["shape"])
     return np.frombuffer(bytes.fromhex(fields["hex"]), fields["dtype"]).reshape(fields["shape"])
 
 
@@ -49,8 +49,8 @@ def compare(case: Record, results: list[np.ndarray]) -> None:
         expected, name = array(fields), fields["name"]
         if expected.shape != actual.shape:
             raise Failure(f"{name} has shape {actual.shape}, expected {expected.shape}")
-        if expected.dtype == object:
-            actual = actual.astype(object)
+        if expected.dtype.kind == "S":
+            actual = actual.astype(bytes)
         elif expected.dtype != actual.dtype:
             raise Failure(f"{name} has type {actual.dtype}, expected {expected.dtype}")
         inexact = expected.dtype.kind in "fc"
