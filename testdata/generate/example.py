@@ -47,7 +47,7 @@ def draw(digit: int, random: np.random.Generator) -> np.ndarray:
 def digits(count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     random = np.random.default_rng(seed)
     labels = np.arange(count) % 10
-    return np.stack([draw(label, random) for label in labels]), labels
+    return np.stack([draw(int(label), random) for label in labels]), labels
 
 
 def normalized(layer: keras.layers.Layer, x: tf.Tensor, relu: bool = True) -> tf.Tensor:

@@ -43,7 +43,7 @@ def sample(tensor: Details) -> np.ndarray:
     if scale:
         limits = np.iinfo(tensor["dtype"])
         values = np.clip(np.round(values / scale) + zero_point, limits.min, limits.max)
-    return values.astype(tensor["dtype"])
+    return np.asarray(values).astype(tensor["dtype"])
 
 
 def real(values: np.ndarray, tensor: Details) -> list[float]:

@@ -77,7 +77,7 @@ def transpose_conv(x: Value, rank: int) -> list[Value]:
     return [ints([2] * rank), weights, x, bias]
 
 
-UNIT = {"strideW": 1, "strideH": 1}
+UNIT: dict[str, Any] = {"strideW": 1, "strideH": 1}
 add("ABS NEG SQRT RSQRT SQUARE EXP LOG SIN COS FLOOR CEIL ROUND SIGN LOGICAL_NOT ZEROS_LIKE", alone)
 add("RELU RELU6 RELU_N1_TO_1 RELU_0_TO_1 LOGISTIC TANH ELU HARD_SWISH LOG_SOFTMAX MATRIX_DIAG", alone)
 add("GELU", alone, "Gelu")

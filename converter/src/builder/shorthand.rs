@@ -71,10 +71,6 @@ impl Builder {
         self.op(Op::MUL, &[a, b])
     }
 
-    pub fn div(&mut self, a: ValueId, b: ValueId) -> Result<ValueId> {
-        self.op(Op::DIV, &[a, b])
-    }
-
     /// A binary operator with a number as its second operand.
     pub fn with_scalar(&mut self, op: impl Into<Op>, x: ValueId, number: f64) -> Result<ValueId> {
         let number = self.scalar_like(x, number)?;

@@ -1,19 +1,19 @@
 """Conditionals, loops, lists and calls in frozen graphs."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
 from .recording import Arrays, floats, graph_program, in_both_styles, ints, v1
 
-Tensor = tf.Tensor
+Tensor: TypeAlias = tf.Tensor
 raw = tf.raw_ops
 
 
 def signed() -> list[Arrays]:
     """Every combination of signs in the first two elements."""
-    return [{"x": np.abs(floats(2, 3)) * np.float32([a, b, 1])} for a in (1, -1) for b in (1, -1)]
+    return [{"x": np.abs(floats(2, 3)) * np.array([a, b, 1], np.float32)} for a in (1, -1) for b in (1, -1)]
 
 
 def counted() -> list[Arrays]:
@@ -221,15 +221,15 @@ def calls_and_assertions(x: Tensor) -> Any:
     return values, tf.function(lambda i: top(x * 2)[0][1] + i)(indices)
 
 
-@graph_program(lambda: [{"x": np.array(["b", "?", "a"]), "n": np.int64([7, 3, -2, 40, 5])}])
+@graph_program(lambda: [{"x": np.array(["b", "?", "a"]), "n": np.array([7, 3, -2, 40, 5], np.int64)}])
 def tables(x: Tensor, n: Tensor) -> Any:
     def table(keys: Any, values: Any, default: Any) -> Any:
         return tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, values), default)
 
-    numbers = np.int64([40, -2, 7])
+    numbers = np.array([40, -2, 7], np.int64)
     return (
-        table(["a", "b"], np.int64([5, 6]), -1).lookup(x),
-        table(["a", "b"], np.float32([0.5, 2]), 9.0).lookup(x),
+        table(["a", "b"], np.array([5, 6], np.int64), -1).lookup(x),
+        table(["a", "b"], np.array([0.5, 2], np.float32), 9.0).lookup(x),
         table(numbers, ["x", "y", "z"], "none").lookup(n),
         table(numbers, numbers * 2, 0).lookup(n),
     )

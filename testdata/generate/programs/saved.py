@@ -63,7 +63,7 @@ def sharded_checkpoint(folder: Path) -> None:
     weights = [
         tf.Variable(floats(70, 3)),
         tf.Variable(floats(3).astype(np.float64)),
-        tf.Variable(np.float16([1, 2, 3])),
+        tf.Variable(np.array([1, 2, 3], np.float16)),
     ]
     policy = tf.train.experimental.MaxShardSizePolicy(max_shard_size=400)
 
@@ -77,7 +77,7 @@ def sharded_checkpoint(folder: Path) -> None:
 @program
 def tables_from_files(folder: Path) -> None:
     mutable = tf.lookup.experimental.MutableHashTable(tf.string, tf.int64, -1)
-    mutable.insert(["dog", "eel"], np.int64([10, 20]))
+    mutable.insert(["dog", "eel"], np.array([10, 20], np.int64))
     with tempfile.TemporaryDirectory() as scratch:
         file = Path(scratch) / "words.txt"
         file.write_text("cat\ndog\nant\n")

@@ -85,8 +85,8 @@ def record(model: Model, folder: Path) -> None:
     function = (save_model if model.stateful else save_graph)(model, samples, folder)
     results = [function(*(tf.constant(array[i]) for array in samples.values())) for i in range(SAMPLES)]
     expected = {name: np.stack([result[name] for result in results]) for name in results[0]}
-    np.savez_compressed(folder / "samples.npz", **samples)
-    np.savez_compressed(folder / "expected.npz", **expected)
+    np.savez_compressed(folder / "samples.npz", allow_pickle=False, **samples)
+    np.savez_compressed(folder / "expected.npz", allow_pickle=False, **expected)
     ports = {"inputs": {name: array.shape[1:] for name, array in samples.items()}, "outputs": sorted(expected)}
     signature = {"signature": "serving_default"} if model.stateful else {}
     (folder / "case.json").write_text(json.dumps(model.settings | ports | signature) + "\n")
