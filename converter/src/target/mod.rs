@@ -12,12 +12,14 @@ mod ranks;
 mod sizes;
 #[cfg(test)]
 mod tests;
+mod xnnpack;
 
 pub use error::TargetError;
 use fitter::Remedy;
 pub use nested::guard_nested_graphs;
 use tflc_ir::contract::{self, Platform, Target, Violation};
 use tflc_ir::{Module, Op};
+pub use xnnpack::guard_input_reshapes;
 
 /// Rewrites what the platform lacks into what it has, or names all that does not fit. Gives warnings.
 pub fn fit(module: &mut Module, platform: Platform) -> Result<Vec<String>, TargetError> {

@@ -260,3 +260,15 @@ fn every_misfit_is_named_as_the_model_has_it() {
         assert!(message.contains(part), "{message}");
     }
 }
+
+#[test]
+fn only_sizes_that_depend_on_data_hide_a_reshape_from_xnnpack() {
+    for (last, expected) in [(Op::Where, "MAXIMUM RESHAPE WHERE"), (Unary::Neg.into(), "RESHAPE NEG")] {
+        let mut module = module(&[2, 3], |net, x| {
+            let flat = net.reshape(x, &[-1]);
+            net.op(last, &[flat])
+        });
+        super::guard_input_reshapes(&mut module);
+        assert_eq!(operators(&module), expected);
+    }
+}
