@@ -67,3 +67,13 @@ fn missing_ranges_are_an_error_where_nothing_can_stand_in() {
     let (_, summary) = uncalibrated(&with_rules("default-range = [-4, 4]")).unwrap();
     assert_eq!(summary.layers["int8"], 2);
 }
+
+#[test]
+fn a_logarithm_that_a_rule_leaves_in_float_gets_a_wide_operand() {
+    let mut model = Model::new(1, 1.0);
+    let power = model.node("power", Unary::Square, &[model.x]);
+    let y = model.node("log", Unary::Log, &[power]);
+    model.output(y);
+    let (module, _) = model.quantize(&with_rules("[[rule]]\nname = \"log\"\nquantize = \"none\"")).unwrap();
+    assert!(model.sqnr_db(&module) > 60.0);
+}

@@ -36,7 +36,9 @@ impl Editor<'_> {
             graph.nodes().filter_map(|node| Some((node, self.steep_operand(id, node, observed)?))).collect();
         let (mut pending, mut seen) = (Vec::new(), HashSet::new());
         for (node, lead) in steep {
-            self.widen(id, node, Reason::Steep);
+            if self.is_free(id, node) {
+                self.widen(id, node, Reason::Steep);
+            }
             pending.push(lead);
         }
         while let Some(lead @ (value, reach)) = pending.pop() {
@@ -44,7 +46,8 @@ impl Editor<'_> {
             // Behind a root and its square, values are as small as before both.
             let reach = if reach == Reach::Linear && node.op == Unary::Sqrt.into() { Reach::FilterBank } else { reach };
             let entry = &self.plan[id][node.id];
-            if entry.locked || self.plan[id][value].pinned || (reach == Reach::Linear && !is_linear(graph, node)) {
+            let is_locked = entry.locked && entry.scheme.int().is_some();
+            if is_locked || self.plan[id][value].pinned || (reach == Reach::Linear && !is_linear(graph, node)) {
                 continue;
             }
             match entry.scheme {
@@ -79,7 +82,9 @@ impl Editor<'_> {
         let value = node.inputs[operand];
         let range = plan[value].range.clamped_to(plan[node.id].sees(operand));
         let is_steep = range.clamp(0.0).abs() * STEPS < steps * range.span();
-        let is_open = self.is_free(id, node) && !plan[value].pinned && observed.get(value).is_some();
+        // A function that is float already gains nothing from that while its operand is rounded.
+        let may_be_wide = self.is_free(id, node) || self.int(id, node).is_none();
+        let is_open = may_be_wide && !plan[value].pinned && observed.get(value).is_some();
         (is_steep && is_open).then_some((value, reach))
     }
 }
