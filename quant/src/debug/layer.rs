@@ -60,7 +60,8 @@ impl Layer {
             sqnr_db: sums.accumulated.db(),
             alone_db: sums.alone.db(),
             weights_db: part(Part::Weights).filter(|_| {
-                has_constants(subject, value) || sums.part(Part::Weights).is_some_and(|noise| noise.db() < FLOAT_DB)
+                subject.twin.producer(value).is_some_and(|node| subject.has_constants(node))
+                    || sums.part(Part::Weights).is_some_and(|noise| noise.db() < FLOAT_DB)
             }),
             clipping_db: part(Part::Clipping),
             rounding_db: part(Part::Rounding),
@@ -77,11 +78,6 @@ impl Layer {
 
 /// Two float computations of one value differ by less than this.
 const FLOAT_DB: f64 = 90.0;
-
-fn has_constants(subject: &Subject, value: ValueId) -> bool {
-    let mut operands = subject.twin.producer(value).into_iter().flat_map(|node| node.operands());
-    operands.any(|(_, operand)| subject.is_real(operand) && subject.twin.constant(operand).is_some())
-}
 
 /// The TensorFlow name of the layer that gives a value. A conversion goes by the name of what it converts.
 pub(super) fn name(subject: &Subject, value: ValueId) -> String {

@@ -128,10 +128,16 @@ impl<'a> Matcher<'a> {
         }
         let expects_rescaling = is_marked_rescaled(node)
             || node.inputs.iter().any(|input| self.anchors.get(input).is_some_and(|anchor| anchor.rescaled));
+        // A node without constants has no error of its own. If an operand differs from the reference's, so should its result.
+        let is_plain = |input: &ValueId| {
+            !self.subject.is_real(*input) || self.anchors.get(input).is_some_and(|anchor| !anchor.rescaled)
+        };
+        let inherits = !self.subject.has_constants(node) && !node.inputs.iter().all(is_plain);
+        let lead = if inherits { -LEAD_DB } else { LEAD_DB };
         let merely_close = closest.filter(|&(theirs, db)| db >= RELATED_DB && !proposed.contains(&theirs));
         let mut options = vec![(None, computed.clone(), 0.0)];
         for (theirs, lead) in
-            proposed.iter().map(|&theirs| (theirs, LEAD_DB)).chain(merely_close.map(|(theirs, _)| (theirs, -LEAD_DB)))
+            proposed.iter().map(|&theirs| (theirs, lead)).chain(merely_close.map(|(theirs, _)| (theirs, -LEAD_DB)))
         {
             let [plain, rescaled] = [false, true].map(|rescaled| self.anchor(theirs, rescaled));
             let Some(ideal) = plain.ideal(computed, &self.reference) else { continue };
@@ -140,6 +146,8 @@ impl<'a> Matcher<'a> {
             if let Some(fit) =
                 rescaled.ideal(computed, &self.reference).filter(|fit| noise(computed, fit).db() >= needed_db)
             {
+                let is_exact = noise(computed, &fit).db() >= SURE_DB[1];
+                let lead = if is_exact { LEAD_DB } else { lead };
                 options.push((Some(rescaled), fit, lead + if expects_rescaling { LEAD_DB } else { -LEAD_DB / 2.0 }));
             }
         }
@@ -238,9 +246,8 @@ impl<'a> Matcher<'a> {
 
     /// For each node of the window, how well it agrees with the reference if `value` is `assumed`.
     ///
-    /// Only a constant or a change of layout can undo a difference, so the nodes before one have no say.
+    /// Only a constant can undo a difference, so the nodes before one have no say.
     fn support(&self, sessions: &mut Sessions, window: &[&Node], value: ValueId, assumed: &Tensor) -> Vec<f64> {
-        let twin = self.subject.twin;
         let mut values = Values::from([(value, assumed.clone())]);
         // The values that depend on the assumed one, and whether something on the way could have undone it.
         let mut reached = HashMap::from([(value, false)]);
@@ -248,13 +255,11 @@ impl<'a> Matcher<'a> {
             let known = |input| values.get(&input).or(self.ideal.get(&input));
             let results = is_repeatable(&node.op).then(|| self.subject.run_twin(sessions, node, known).ok())??;
             values.extend(node.outputs.iter().copied().zip(results.clone()));
-            let has_constant =
-                node.operands().any(|(_, input)| self.subject.is_real(input) && twin.constant(input).is_some());
+
             let undone = node.inputs.iter().filter_map(|input| reached.get(input).copied()).max()?
-                || has_constant
-                || node.op == Op::Transpose;
+                || self.subject.has_constants(node);
             reached.extend(node.outputs.iter().map(|&result| (result, undone)));
-            let copies = matches!(node.op.facts().scales, Scales::SameAsInput(_)) && node.op != Op::Transpose;
+            let copies = matches!(node.op.facts().scales, Scales::SameAsInput(_));
             results.first().filter(|_| undone && !copies).map(|result| self.agreement_db(node, result))
         };
         window.iter().map(step).map(|db| db.unwrap_or(0.0).clamp(0.0, MAX_SUPPORT_DB)).collect()

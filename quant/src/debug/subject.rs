@@ -131,6 +131,11 @@ impl<'p> Subject<'p> {
         crate::roles::is_real(self.twin, value)
     }
 
+    /// Whether a node of the twin has weights, or other real constants.
+    pub fn has_constants(&self, node: &Node) -> bool {
+        node.operands().any(|(_, operand)| self.is_real(operand) && self.twin.constant(operand).is_some())
+    }
+
     /// The levels of a quantized activation.
     pub fn grid(&self, value: ValueId) -> Option<Affine> {
         // A zero point that is merely out of range is a fault to be found. One beyond this would overflow.

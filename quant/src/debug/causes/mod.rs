@@ -14,7 +14,7 @@ use super::measure::Study;
 use super::subject::Subject;
 use super::trace::Part;
 use crate::Range;
-use crate::compare::{Noise, brief, decibels};
+use crate::compare::{brief, decibels};
 
 /// The likely cause of a layer's error.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -154,7 +154,7 @@ impl<'a> Examiner<'a> {
     }
 
     fn part_db(&self, layer: usize, part: Part) -> String {
-        decibels(self.studies[layer].sums.part(part).unwrap_or(Noise::default()).db())
+        decibels(self.studies[layer].sums.part(part).unwrap_or_default().db())
     }
 
     /// "Its values run from 0 to 6, and its integers from 0 to 0.75"
