@@ -51,7 +51,9 @@ pub(crate) fn integer_only(module: &Module, summary: &Summary) -> Result<()> {
     let nodes = module.graphs.iter().flat_map(|graph| graph.nodes().filter(move |node| is_numeric(graph, node)));
     let describe = |node: &tflc_ir::Node| {
         let (name, op) = (node.origin.name(), node.op.name());
-        reasons.get(name).map_or_else(|| format!("`{name}` ({op})"), |reason| format!("`{name}` ({op}): {reason}"))
+        let is_guard = name.ends_with("/clamped");
+        let reason = reasons.get(name).copied().or(is_guard.then_some("its values would overflow QUANTIZE unclamped"));
+        reason.map_or_else(|| format!("`{name}` ({op})"), |reason| format!("`{name}` ({op}): {reason}"))
     };
     let floats: Vec<_> =
         nodes.filter(|node| !matches!(node.op, Op::Quantize(_) | Op::Dequantize)).map(describe).collect();

@@ -4,7 +4,7 @@ use crate::model::{Model, SHAPE, WIDTH, recipe};
 use tflc_ir::contract::{Severity, Target, violations};
 use tflc_ir::op::{Activation, Binary, Compare, Dense, Reduce, Unary};
 use tflc_ir::{Op, ValueId};
-use tflc_quant::Mode;
+use tflc_quant::{Mode, QuantError};
 
 /// A graph whose constants are up to `10^decades` times larger or smaller than 1.
 fn random_model(seed: u64, decades: i32) -> Model {
@@ -73,7 +73,13 @@ fn no_scale_falls_where_a_kernel_fails() {
         }
         let mut recipe = recipe([Mode::Int8, Mode::Uint8, Mode::Int16x8, Mode::Int4][seed as usize % 4]);
         recipe.integer_only = seed % 8 < 4;
-        let (quantized, _) = model.quantize(&recipe).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
+        let quantized = match model.quantize(&recipe) {
+            // Only a float clamp can bring an input of over 2^29 steps to QUANTIZE.
+            Err(QuantError::FloatOperators(nodes)) if nodes.iter().all(|node| node.contains("overflow QUANTIZE")) => {
+                continue;
+            }
+            outcome => outcome.unwrap_or_else(|error| panic!("seed {seed}: {error}")).0,
+        };
         let errors =
             violations(&quantized, Target::Litert.into()).into_iter().filter(|v| v.severity == Severity::Error);
         faults.extend(errors.map(|violation| format!("seed {seed}: {violation}")));
