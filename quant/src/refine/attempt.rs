@@ -204,6 +204,9 @@ impl Draft<'_> {
         if let Some(statistics) = self.statistics.clone().filter(|_| self.settings.activation_clipping) {
             self.note(clip::narrow(plan, &self.module, &statistics, self.settings.percentile), "ranges clipped");
         }
+        if self.settings.headroom {
+            clip::add_headroom(plan, &self.module);
+        }
     }
 
     fn fit(&mut self, plan: &mut Plan) -> Result<()> {

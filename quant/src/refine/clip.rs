@@ -1,14 +1,17 @@
 //! Narrows the ranges of activations, where a finer step gains more than rare clipping loses.
 
+use super::fit::Geometry;
 use crate::plan::Plan;
 use crate::roles::{is_weighted, only_selects, real_operands, real_results};
 use crate::statistics::Histogram;
-use crate::{IntType, Range, Statistics};
-use tflc_ir::{Graph, Module, Op};
+use crate::{IntType, IoType, Range, Statistics};
+use tflc_ir::op::Binary;
+use tflc_ir::{Graph, Module, Node, NodeId, Op, Use};
 
 /// The candidates for each end lie this factor apart.
 const SHRINK: f32 = 0.96;
 const CANDIDATES: i32 = 48;
+const HEADROOM: f32 = 2.0;
 /// Clipping errs in one direction, and on the strongest features, so it harms this much more than rounding noise.
 const HARM: f64 = 8.0;
 
@@ -36,6 +39,30 @@ pub fn narrow(plan: &mut Plan, module: &Module, statistics: &Statistics, percent
         }
     }
     narrowed
+}
+
+/// Gives room for unseen samples to the 16-bit sums of layers, which have steps to spare.
+pub fn add_headroom(plan: &mut Plan, module: &Module) {
+    let keeps_outputs = plan.output_type != IoType::Float32;
+    for id in module.graph_ids() {
+        let (graph, plan) = (module.graph(id), &mut plan[id]);
+        let is_sum =
+            |node: &&Node| Geometry::of(graph, node).is_some() || matches!(node.op, Op::Binary(Binary::Add, _));
+        for node in graph.nodes().filter(is_sum) {
+            let value = node.outputs[0];
+            let is_wide = |node: NodeId| plan[node].scheme.int() == Some(IntType::Int16);
+            // The tables of unary functions have only 512 entries for the whole range.
+            let bears_it =
+                |at: &Use| is_wide(at.node) && !matches!(graph.node(at.node).op, Op::Unary(_) | Op::Softmax { .. });
+            let is_free = !(plan[value].pinned || keeps_outputs && graph.is_output(value));
+            if is_wide(node.id) && is_free && graph.uses(value).iter().all(bears_it) {
+                plan[value].range = plan[value]
+                    .range
+                    .hull(plan[value].range.scaled(HEADROOM))
+                    .clamped_to(node.op.activation().bounds().into());
+            }
+        }
+    }
 }
 
 /// For each value, whether its greatest elements are the ones that count: it reaches an output or a softmax

@@ -2,15 +2,19 @@
 
 use crate::weights::WeightFormat;
 use crate::{Effort, Recipe};
+use tflc_ir::Module;
 
 /// The switches of [`Methods`](crate::Methods), with the effort's choice for those left out.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Settings {
     pub high: bool,
+    /// The model has layer norms or the like.
+    pub normalizes: bool,
     pub transformers: bool,
     pub attention_splitting: bool,
     pub equalization: bool,
     pub activation_clipping: bool,
+    pub headroom: bool,
     pub percentile: Option<f64>,
     pub weight_clipping: bool,
     pub rounding: bool,
@@ -21,19 +25,26 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn of(recipe: &Recipe) -> Self {
+    pub fn of(recipe: &Recipe, module: &Module) -> Self {
+        let normalizes = super::transformer::has_normalization(module);
         let (methods, normal, high) = (recipe.methods, recipe.effort >= Effort::Normal, recipe.effort == Effort::High);
         Self {
             high,
+            normalizes,
             transformers: methods.transformers.unwrap_or(normal),
             attention_splitting: methods.attention_splitting.unwrap_or(normal),
             equalization: methods.equalization.unwrap_or(normal),
-            activation_clipping: methods.activation_clipping.unwrap_or(normal || methods.percentile.is_some()),
+            // A few samples' histograms miss the rare, strong features of a convolutional network.
+            activation_clipping: methods
+                .activation_clipping
+                .unwrap_or(high || (normal && normalizes) || methods.percentile.is_some()),
+            headroom: methods.activation_clipping.unwrap_or(normal),
             percentile: methods.percentile,
             weight_clipping: methods.weight_clipping.unwrap_or(normal),
             rounding: methods.rounding.unwrap_or(normal),
             bias_correction: methods.bias_correction.unwrap_or(normal),
-            drift_correction: methods.drift_correction.unwrap_or(high),
+            // The special tokens of a transformer err alike in every sample, which only this can undo.
+            drift_correction: methods.drift_correction.unwrap_or(high || (normal && normalizes)),
             sensitive_layers: methods.sensitive_layers.unwrap_or(normal),
             fallback: methods.fallback.unwrap_or(normal),
         }
@@ -54,6 +65,7 @@ impl Settings {
         match (self.high, four_bits) {
             (true, _) => 256,
             (false, true) => 64,
+            (false, false) if self.normalizes => 24,
             (false, false) => 12,
         }
     }

@@ -26,9 +26,11 @@ use methods::Settings;
 use split::Split;
 use tflc_runtime::Samples;
 
+const LEAST_GAIN_DB: f64 = 0.1;
+
 /// Makes the job's plan. The job's module may be rewritten into one that computes the same.
 pub(crate) fn run(job: &mut Job) -> Result<Plan> {
-    let settings = Settings::of(job.recipe);
+    let settings = Settings::of(job.recipe, &job.module);
     // Training has chosen the ranges and the weights together, and any change would undo that.
     if !settings.any() || job.trained.any || !has_work(job) {
         job.measure()?;
@@ -75,17 +77,23 @@ fn best_of(workshop: &Workshop, all: Settings, judge: &Judge, samples: &str) -> 
         (Settings { equalization: false, ..unfitted }, "; clipping, equalizing and fitting did worse"),
     ];
     steps.dedup_by_key(|(settings, _)| *settings);
+    let mut best: Option<(Candidate, f64, &str)> = None;
     for (settings, remark) in steps.into_iter().filter(|(settings, _)| settings.any()) {
-        let mut candidate = workshop.attempt(&settings)?;
+        let candidate = workshop.attempt(&settings)?;
         let db = score(&candidate)?;
-        if db >= plain_db {
-            candidate
-                .plan
-                .notes
-                .push(format!("{db:.1} dB on {samples}, against {plain_db:.1} dB at --effort low{remark}"));
-            return Ok(candidate);
+        // A tiny gain on so few samples is chance.
+        if db >= best.as_ref().map_or(plain_db, |best| best.1) + LEAST_GAIN_DB {
+            best = Some((candidate, db, remark));
+        }
+        // Whether clipping pays depends on the network, and `high` has the time to try without.
+        if best.is_some() && !(settings.high && settings.activation_clipping) {
+            break;
         }
     }
-    plain.plan.notes.push(format!("{plain_db:.1} dB on {samples} as at --effort low; every other method did worse"));
-    Ok(plain)
+    let Some((mut candidate, db, remark)) = best else {
+        plain.plan.notes.push(format!("{plain_db:.1} dB on {samples} as at --effort low; no other method did better"));
+        return Ok(plain);
+    };
+    candidate.plan.notes.push(format!("{db:.1} dB on {samples}, against {plain_db:.1} dB at --effort low{remark}"));
+    Ok(candidate)
 }

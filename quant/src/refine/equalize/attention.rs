@@ -10,7 +10,7 @@ use crate::plan::GraphPlan;
 use crate::refine::fit::{Geometry, own_layer};
 use crate::statistics::Channels;
 use crate::{IntType, Range, Result};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use tflc_ir::op::Activation;
 use tflc_ir::{Graph, Node, NodeId, Op, Tensor, Use, ValueId};
 
@@ -64,10 +64,22 @@ pub fn equalize<'a>(
         .count();
     for (&layer, Projection { geometry, map, .. }) in attention.projections.iter().filter(|_| changed > 0) {
         map.apply_after(graph, layer, geometry)?;
-        mark(graph, layer);
+        mark_until_restored(graph, layer);
     }
     attention.readers.iter().try_for_each(|(layer, geometry, map)| map.undo_before(graph, *layer, geometry))?;
     Ok(changed)
+}
+
+/// Marks a layer, and what follows it up to the softmax or the next layer.
+fn mark_until_restored(graph: &mut Graph, layer: NodeId) {
+    let (mut pending, mut seen) = (vec![layer], HashSet::new());
+    while let Some(id) = pending.pop() {
+        mark(graph, id);
+        let users = graph.node(id).outputs.iter().flat_map(|&value| graph.uses(value)).map(|at| graph.node(at.node));
+        let carries_on =
+            |node: &&Node| rearranges(&node.op) || matches!(node.op, Op::BatchMatMul { .. } | Op::Binary(..));
+        pending.extend(users.filter(carries_on).map(|node| node.id).filter(|&id| seen.insert(id)));
+    }
 }
 
 impl<'a> Attention<'a> {

@@ -1,11 +1,11 @@
 //! Chooses a group's factors, by a model of the noise that its activations and weights will add.
 //!
 //! Stretching a narrow channel rounds it more finely, but shrinks the weights that read it, which
-//! are then rounded more coarsely. This is the trade of cross-layer equalization (Nagel et al.,
-//! 2019) and of SmoothQuant (Xiao et al., 2023).
+//! are then rounded more coarsely. This is the trade of cross-layer equalization and of SmoothQuant.
 
 use super::edit::ChannelMap;
 use super::groups::{Group, clamps_at_six};
+use super::reach::reaches;
 use crate::plan::GraphPlan;
 use crate::refine::fit::Geometry;
 use crate::roles::only_selects;
@@ -15,13 +15,11 @@ use crate::{IntType, Range, Result};
 use tflc_ir::{Graph, Node, ValueId};
 
 /// No channel is stretched further against the widest.
-const MOST_STRETCH: f32 = 64.0;
+const MOST_STRETCH: f32 = 128.0;
 /// The output channels of a layer from which its rounding noise is estimated.
 const PROBED_OUTPUTS: usize = 48;
 /// The share of the noise that has to go for a change to be worth making.
 const LEAST_GAIN: f32 = 0.1;
-/// A channel fires seldom if the usual sample takes it less than this share of its greatest way.
-const RARE: f32 = 0.3;
 
 /// A layer that reads the group.
 struct Sink {
@@ -66,15 +64,14 @@ impl Balance {
         let Some(values) = group.values.iter().map(seen).collect::<Option<Vec<_>>>() else { return Ok(None) };
         let (first, first_seen) = values[0];
         let middle = |range: Range| if group.shifts { range.min / 2.0 + range.max / 2.0 } else { 0.0 };
-        let centres =
-            (0..count).map(|channel| middle(first_seen.range(channel).clamped_to(plan[first].range))).collect();
+        let centres = reaches(first_seen, count, plan[first].range, group.shifts).into_iter().map(middle).collect();
         let (rounded, sinks, sources) = Default::default();
         let costs = vec![f32::from(u8::from(group.sinks.is_empty())); count];
         let mut balance = Self { rounded, centres, extents: vec![0.0; count], clamped: None, costs, sinks, sources };
         let layer = group.sinks.iter().chain(&group.sources).find_map(|(id, _)| plan[*id].scheme.int());
         for &(value, seen) in &values {
             let Some(producer) = graph.producer(value) else { return Ok(None) };
-            balance.add_value(producer, layer.unwrap_or(IntType::Int8), seen, plan[value].range, values.len() == 1);
+            balance.add_value(producer, layer.unwrap_or(IntType::Int8), seen, plan[value].range, group);
         }
         for (id, geometry) in &group.sinks {
             let Some(seen) = channels(graph.node(*id).inputs[0]) else { return Ok(None) };
@@ -91,26 +88,21 @@ impl Balance {
         Ok(Some(balance))
     }
 
-    fn add_value(&mut self, producer: &Node, int: IntType, seen: &Channels, visible: Range, alone: bool) {
-        let around = |range: Range, centre: f32| {
-            let range = range.clamped_to(visible);
-            Range::new(range.min - centre, range.max - centre)
-        };
-        let centres = || self.centres.iter().copied().enumerate();
-        let ranges: Vec<Range> = centres().map(|(channel, centre)| around(seen.range(channel), centre)).collect();
-        let widest = ranges.iter().fold(0.0, |widest: f32, range| widest.max(range.magnitude()));
-        let usual = centres().map(|(channel, centre)| around(seen.usual_range(channel), centre).magnitude());
-        let reaches: Vec<f32> = ranges
-            .iter()
-            .zip(usual)
-            .map(|(range, usual)| reach(range.magnitude(), usual, widest, seen.samples()))
-            .collect();
-        self.extents.iter_mut().zip(&reaches).for_each(|(extent, reach)| *extent = extent.max(reach.min(widest)));
+    fn add_value(&mut self, producer: &Node, int: IntType, seen: &Channels, visible: Range, group: &Group) {
+        let around = |(range, centre): (Range, &f32)| Range::new(range.min - centre, range.max - centre);
+        let held = (0..group.channels).map(|channel| seen.range(channel).clamped_to(visible));
+        let ranges: Vec<Range> = held.zip(&self.centres).map(around).collect();
+        let reaches = reaches(seen, group.channels, visible, group.shifts).into_iter().zip(&self.centres).map(around);
+        let reaches: Vec<f32> = reaches.map(Range::magnitude).collect();
+        self.extents.iter_mut().zip(&reaches).for_each(|(extent, reach)| *extent = extent.max(*reach));
         if clamps_at_six(producer) {
             let clamped = self.clamped.get_or_insert_with(|| vec![0.0; ranges.len()]);
-            clamped.iter_mut().zip(&reaches).for_each(|(extent, reach)| *extent = extent.max(*reach));
+            // One that may get as far as any has got may get to the clamp.
+            let top = seen.hull().clamped_to(visible).max;
+            let bounds = reaches.iter().map(|&reach| if reach < top { reach } else { 6.0 });
+            clamped.iter_mut().zip(bounds).for_each(|(extent, bound)| *extent = extent.max(bound));
         }
-        if alone || !only_selects(&producer.op) {
+        if group.values.len() == 1 || !only_selects(&producer.op) {
             self.rounded.push((int.steps(), ranges));
         }
     }
@@ -238,14 +230,4 @@ fn weights<'a>(graph: &'a Graph, layer: &Node) -> Result<std::borrow::Cow<'a, [f
 
 fn is_per_tensor(plan: &GraphPlan, layer: tflc_ir::NodeId) -> bool {
     plan[layer].scheme.weights().is_some_and(|format| format.grouping == Grouping::Tensor)
-}
-
-/// How far a channel may get on other samples, given how far it got at `most`, and in the `usual` sample.
-///
-/// The further these lie apart, the longer is its tail. One that seldom fires may yet fire as strongly as any.
-fn reach(most: f32, usual: f32, widest: f32, samples: usize) -> f32 {
-    let steadiness = if most > 0.0 { (usual / most).clamp(0.01, 1.0) } else { 0.01 };
-    let doubt = 0.3 + 8.0 / samples as f32;
-    let rarity = (1.0 - steadiness / RARE).max(0.0);
-    most * (1.0 + doubt * (1.0 / steadiness - 1.0)) + widest * (rarity * rarity + 1.0 / MOST_STRETCH)
 }

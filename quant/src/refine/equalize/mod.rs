@@ -5,6 +5,7 @@ mod balance;
 mod edit;
 mod groups;
 mod parts;
+mod reach;
 
 pub use edit::MARK;
 
@@ -27,12 +28,18 @@ pub struct Equalized {
 /// The plan and the statistics are out of date afterwards.
 pub fn equalize(module: &mut Module, plan: &Plan, statistics: &Statistics) -> Result<Equalized> {
     let id = entry(module);
+    // The body of a recurrent loop joins its input to its state.
+    let mut others = 0;
+    for nested in module.graph_ids().filter(|&nested| nested != id) {
+        let channels = |value| statistics.get(nested, value)?.channels.as_ref();
+        others += parts::equalize(module.graph_mut(nested), &plan[nested], channels)?;
+    }
     let (graph, plan) = (module.graph_mut(id), &plan[id]);
     let channels = |value| statistics.get(id, value)?.channels.as_ref();
     let groups = groups::find(graph, plan);
     let choose = |group: &Group| Ok(Balance::new(graph, plan, group, channels)?.and_then(Balance::best));
     let maps: Vec<_> = groups.par_iter().map(choose).collect::<Result<_>>()?;
-    let others = attention::equalize(graph, plan, channels)? + parts::equalize(graph, plan, channels)?;
+    others += attention::equalize(graph, plan, channels)? + parts::equalize(graph, plan, channels)?;
     let mut outcome = Equalized { groups: others, ranges: (others == 0).then(Vec::new), limits: Vec::new() };
     for (group, map) in groups.iter().zip(maps).filter_map(|(group, map)| Some((group, map?))) {
         change(graph, group, &map)?;

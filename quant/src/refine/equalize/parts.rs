@@ -8,7 +8,7 @@ use crate::statistics::Channels;
 use tflc_ir::{Graph, Node, NodeId, Op, Origin, Tensor, ValueId};
 
 /// A part is scaled if it should grow this many times. The product takes the place of its requantization.
-const LEAST_FACTOR: f32 = 4.0;
+const LEAST_FACTOR: f32 = 2.0;
 
 /// Gives the number of concatenations that were changed.
 pub fn equalize<'a>(

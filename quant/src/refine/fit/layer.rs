@@ -1,8 +1,8 @@
 //! Fits the integer weights and the bias of one layer to what its float twin computes.
 //!
-//! Rounding follows GPTQ (Frantar et al., 2022): each weight's error is made up for by those that
-//! are rounded after it, as far as their inputs correlate. In the form used here, LDLQ (Chee et
-//! al., 2023), that takes one Cholesky factor of the inputs' covariance and no inverse.
+//! Rounding follows GPTQ: each weight's error is made up for by those that
+//! are rounded after it, as far as their inputs correlate. In the form used here, LDLQ,
+//! that takes one Cholesky factor of the inputs' covariance and no inverse.
 
 use super::matrix::{Cholesky, Matrix, add_scaled, dot, gram, product};
 use super::patches::{Block, Geometry, Selection};

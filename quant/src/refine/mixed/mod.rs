@@ -48,7 +48,7 @@ pub(crate) fn search(
 ) -> Result<(Module, Summary)> {
     let Calibration::Data(samples) = calibration else { return Err(QuantError::MixedNeedsSamples) };
     let recipe = Recipe { mode: Some(Mode::Int8), min_sqnr: None, max_size: None, ..goal.clone() };
-    let (split, settings) = (Split::new(samples), Settings::of(goal));
+    let (split, settings) = (Split::new(samples), Settings::of(goal, module));
     let mut job = Job::new(module.clone(), &recipe, calibration, progress)?;
     job.measure()?;
     let mut plan = job.plan()?;

@@ -17,6 +17,10 @@ use crate::weights::WeightFormat;
 use tflc_ir::op::{Activation, Binary, Unary};
 use tflc_ir::{Graph, Module, Node, Op};
 
+pub fn has_normalization(module: &Module) -> bool {
+    module.graphs.iter().any(|graph| graph.nodes().any(|node| recognise::is_root_of_mean(graph, node)))
+}
+
 /// Widens normalizations, the softmaxes of attention and the GELUs, each with all that joins it to the next layers.
 pub fn widen(plan: &mut Plan, module: &Module) {
     let kernels = plan.kernels;
