@@ -97,7 +97,7 @@ fn buffers_are_aligned_and_stored_once() {
     let bytes = bytes_of(&varied());
     let buffers = fb::root_as_model(&bytes).unwrap().buffers().unwrap();
     let mut stored: Vec<_> = buffers.iter().filter_map(|buffer| Some(buffer.data()?.bytes())).collect();
-    assert!(stored.iter().all(|data| (data.as_ptr().addr() - bytes.as_ptr().addr()) % ALIGNMENT == 0));
+    assert!(stored.iter().all(|data| (data.as_ptr().addr() - bytes.as_ptr().addr()).is_multiple_of(ALIGNMENT)));
     stored.sort();
     assert!(stored.windows(2).all(|pair| pair[0] != pair[1]));
 }

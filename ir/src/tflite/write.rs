@@ -174,8 +174,9 @@ struct Tensors<'a> {
 }
 
 impl Tensors<'_> {
-    /// Tools match tensors by name, so a repeated name gets a number.
+    /// Tools match tensors by name, so a missing or repeated name gets a number.
     fn unique(&mut self, name: String) -> String {
+        let name = if name.is_empty() { format!("tensor_{}", self.tables.len()) } else { name };
         let count = self.name_counts.entry(name.clone()).or_insert(0);
         *count += 1;
         if *count == 1 { name } else { format!("{name}{REPEAT_MARK}{count}") }

@@ -146,7 +146,8 @@ mod tests {
         let mut values: Vec<f32> = (0..2_000_000).map(|_| random.f32()).collect();
         assert_eq!(bins(&values).least_error(), Range::of(&values));
         values.push(3.0);
-        assert!((1.0..2.5).contains(&bins(&values).least_error().max));
+        // Rounding costs 2.56 max², and clipping 16 (3 - max)², as the extreme counts twice. The least sum is at 2.59.
+        assert!((2.5..2.7).contains(&bins(&values).least_error().max));
     }
 
     #[test]

@@ -15,11 +15,11 @@ pub(crate) fn likely_outputs(body: &Body, is_input: impl Fn(usize) -> bool) -> V
     }
     // Whether a node has any user, and whether it has one that is no chore.
     let (mut used, mut passed_on) = (vec![false; count], vec![false; count]);
-    for node in 0..count {
+    for (node, &is_chore) in chore.iter().enumerate() {
         for &input in body.inputs(node) {
             let is_logged = body.op(node).contains("Summary");
             used[input.node()] |= !is_logged;
-            passed_on[input.node()] |= !chore[node] && matches!(input, Input::Data(_));
+            passed_on[input.node()] |= !is_chore && matches!(input, Input::Data(_));
         }
     }
     let doubt = |node: usize| {

@@ -29,11 +29,16 @@ pub fn open_sizes(site: Site, Platform { target, .. }: Platform) -> Option<Viola
 
 /// Small runtimes read sizes and axes when they load the model.
 pub fn computed_sizes(site: Site, Platform { target, .. }: Platform) -> Option<Violation> {
-    let reads_late = match site.op() {
-        Op::Gather { .. } | Op::GatherNd | Op::EmbeddingLookup | Op::DynamicUpdateSlice | Op::Slice => true,
-        Op::Reshape | Op::TransposeConv(_) => true,
-        _ => false,
-    };
+    let reads_late = matches!(
+        site.op(),
+        Op::Gather { .. }
+            | Op::GatherNd
+            | Op::EmbeddingLookup
+            | Op::DynamicUpdateSlice
+            | Op::Slice
+            | Op::Reshape
+            | Op::TransposeConv(_)
+    );
     let is_static = || site.values().all(|value| site.graph.shape(value).is_static());
     if target == Target::Litert || (target == Target::Micro && reads_late) || !is_static() {
         return None;
