@@ -144,6 +144,8 @@ def test_ctrl_c_ends_a_call_that_leaves_the_gil_free(tmp_path):
     many = np.zeros((40_000, 20, 20, 1), np.uint8)
     many[0] = 1
     np.save(tmp_path / "many.npy", many)
+    # A shell's background jobs ignore the signal, and Python then sets no handler.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         tflc.convert(MODEL, tmp_path / "out.tflite", quantize="int8", calibration=tmp_path / "many.npy", threads=1)
