@@ -6,7 +6,7 @@ use tflc_runtime::{Kernels, Program, Samples, Session, dequantize, quantize};
 
 const STAGE: &str = "judging";
 /// The score of outputs without any error, which keeps scores finite and comparable.
-const EXACT_DB: f64 = 200.0;
+pub const EXACT_DB: f64 = 200.0;
 
 /// The energy of each output, and of its error.
 #[derive(Debug, Clone, Default)]

@@ -78,7 +78,8 @@ fn best_of(workshop: &Workshop, all: Settings, judge: &Judge, samples: &str) -> 
     ];
     steps.dedup_by_key(|(settings, _)| *settings);
     let mut best: Option<(Candidate, f64, &str)> = None;
-    for (settings, remark) in steps.into_iter().filter(|(settings, _)| settings.any()) {
+    let can_gain = plain_db < judge::EXACT_DB;
+    for (settings, remark) in steps.into_iter().filter(|(settings, _)| can_gain && settings.any()) {
         let candidate = workshop.attempt(&settings)?;
         let db = score(&candidate)?;
         // A tiny gain on so few samples is chance.

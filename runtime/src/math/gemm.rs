@@ -8,11 +8,14 @@ use std::marker::PhantomData;
 use bytemuck::Pod;
 
 use super::Clamp;
+use super::live::LiveSteps;
 use super::memory::Block;
 use super::simd::Isa;
 use super::tile::{Strip, TILE_ROWS, Tiles};
 
 const WIDEST_PANEL: usize = 64;
+/// In a narrower or shallower product, finding the zeros takes longer than multiplying them.
+const LEAST_SIZE_TO_SKIP: usize = 64;
 
 /// A type that matrices can be multiplied in.
 pub trait Factor: Pod + Default + Send + Sync {
@@ -77,6 +80,7 @@ pub struct Packed<T> {
     depth: usize,
     columns: usize,
     tiles: Tiles,
+    skips_zeros: bool,
     factor: PhantomData<T>,
 }
 
@@ -110,6 +114,12 @@ impl Packed<f32> {
     /// Packs `count` matrices that follow each other in `source`.
     pub fn new(source: &[f32], layout: Layout, count: usize) -> Self {
         Self::from_words(Isa::best(), bytemuck::cast_slice(source), layout, count)
+    }
+
+    /// Has products look for zeros on the left to skip, unless one could meet an infinity or NaN here.
+    pub fn skipping_zeros(self) -> Self {
+        let is_large = self.columns.min(self.depth) >= LEAST_SIZE_TO_SKIP;
+        Self { skips_zeros: is_large && super::vector::all_finite(self.words.values()), ..self }
     }
 }
 
@@ -147,7 +157,7 @@ impl<T: Factor> Packed<T> {
     pub(super) fn zeros(isa: Isa, depth: usize, columns: usize, count: usize) -> Self {
         let tiles = T::tiles(isa);
         let size = depth * columns.next_multiple_of(tiles.lanes);
-        Self { words: Block::zeros(4 * count * size), depth, columns, tiles, factor: PhantomData }
+        Self { words: Block::zeros(4 * count * size), depth, columns, tiles, skips_zeros: false, factor: PhantomData }
     }
 
     pub fn columns(&self) -> usize {
@@ -194,21 +204,30 @@ impl<T: Factor> Packed<T> {
         assert!((rows.starts.len() - 1) * out.stride + self.columns <= out.data.len());
         let data: &mut [u32] = bytemuck::cast_slice_mut(out.data);
         let bias: &[u32] = bytemuck::cast_slice(out.bias);
+        let words = || Rows {
+            data: bytemuck::cast_slice(rows.data),
+            starts: rows.starts,
+            runs: rows.runs,
+            run_len: rows.run_len,
+        };
+        let live = self.skips_zeros.then(words).and_then(LiveSteps::find);
 
         for (first, width) in self.panels() {
             let used = width.min(self.columns - first);
             let mut panel_bias = [0; WIDEST_PANEL];
-            if !bias.is_empty() {
-                panel_bias[..used].copy_from_slice(&bias[first..][..used]);
-            }
+            let bias = bias.get(first..first + width).unwrap_or_else(|| {
+                panel_bias.iter_mut().zip(bias.iter().skip(first).take(used)).for_each(|(to, from)| *to = *from);
+                &panel_bias
+            });
             let run = |target: &mut [u32], out_stride| {
                 let strip = Strip {
                     left: rows.data.as_ptr().cast(),
                     starts: rows.starts,
                     runs: rows.runs,
                     run_words,
+                    live: live.as_ref(),
                     panel: self.words.values::<u32>()[self.panel_range(matrix, first, width)].as_ptr(),
-                    bias: panel_bias.as_ptr(),
+                    bias: bias.as_ptr(),
                     clamp: [out.clamp.min.to_bits(), out.clamp.max.to_bits()],
                     out: target.as_mut_ptr(),
                     out_stride,

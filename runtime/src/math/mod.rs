@@ -6,6 +6,7 @@ pub mod depthwise;
 pub mod gemm;
 pub mod integer;
 mod lanes;
+mod live;
 pub mod memory;
 pub mod pool;
 pub mod simd;

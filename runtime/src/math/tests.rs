@@ -104,6 +104,28 @@ fn convolution_equals_its_definition() {
 }
 
 #[test]
+fn skipping_zeros_changes_no_sum() {
+    let rng = &mut Rng::with_seed(7);
+    for (trial, isa) in [Isa::Portable, Isa::best()].repeat(12).into_iter().enumerate() {
+        let (depth, columns) = (rng.usize(64..70), rng.usize(64..90));
+        let window = any_window(rng, depth);
+        let mut input = integers(rng, window.input_pixels() * depth);
+        input.iter_mut().filter(|_| rng.u8(..10) > 0).for_each(|value| *value = 0.0);
+        let mut filter = integers(rng, columns * window.taps() * depth);
+        // Zero times infinity is NaN, and must stay so.
+        filter[0] = if trial < 4 { f32::INFINITY } else { 1.0 };
+        let layout = Layout::by_column(columns, window.taps() * depth);
+        let packed = || Packed::<f32>::from_words(isa, bytemuck::cast_slice(&filter), layout, 1);
+        let [all, skipped] = [packed(), packed().skipping_zeros()].map(|packed| {
+            let mut sums = vec![f32::NAN; window.output_pixels() * columns];
+            convolve(&window, &input, &packed, Output::plain(&mut sums, columns), &used_memory());
+            bytemuck::cast_vec::<f32, u32>(sums)
+        });
+        assert_eq!(all, skipped, "{isa:?} {window:?}");
+    }
+}
+
+#[test]
 fn depthwise_equals_its_definition() {
     let rng = &mut Rng::with_seed(2);
     for isa in [Isa::Portable, Isa::best()].repeat(60) {
@@ -128,7 +150,7 @@ fn depthwise_equals_its_definition() {
 #[test]
 fn winograd_is_close_to_the_definition() {
     let rng = &mut Rng::with_seed(3);
-    for edge in [2, 4].repeat(12) {
+    for _ in 0..24 {
         let (channels, columns) = (8 * rng.usize(1..4), 8 * rng.usize(1..6));
         let window =
             Window { batch: rng.usize(1..3), axes: [Axis::UNIT, axis(rng, 3, 1, 1), axis(rng, 3, 1, 1)], channels };
@@ -139,8 +161,8 @@ fn winograd_is_close_to_the_definition() {
         });
         let mut actual = vec![f32::NAN; expected.len()];
         let out = Output { data: &mut actual, stride: columns, bias: &bias, clamp: CLAMP };
-        Winograd::new(&filter, columns, channels, edge).convolve(&window, &input, out, &used_memory());
-        assert!(actual.iter().zip(clamped(expected)).all(|(a, b)| (a - b).abs() < 0.02), "{edge} {window:?}");
+        Winograd::new(&filter, columns, channels).convolve(&window, &input, out, &used_memory());
+        assert!(actual.iter().zip(clamped(expected)).all(|(a, b)| (a - b).abs() < 0.02), "{window:?}");
     }
 }
 

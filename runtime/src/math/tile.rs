@@ -6,10 +6,20 @@ use std::arch::aarch64::int32x4_t;
 use std::arch::x86_64::{__m256, __m256i, __m512, __m512i};
 
 use super::lanes::{Lanes, Quads};
+use super::live::LiveSteps;
 use super::simd::{Isa, prefetch};
 
 /// The most rows of a tile. Six rows of two vectors fill AVX2's sixteen registers.
 pub const TILE_ROWS: usize = 6;
+
+/// The height of the next tile. Two of four keep the multipliers busier than one of six and one of two.
+pub fn tile_rows(rows_left: usize) -> usize {
+    match rows_left {
+        1 | 2 => 2,
+        3 | 4 | 7 | 8 => 4,
+        _ => TILE_ROWS,
+    }
+}
 
 /// Any number of rows against one panel.
 pub struct Strip<'a> {
@@ -19,6 +29,8 @@ pub struct Strip<'a> {
     pub starts: &'a [usize],
     pub runs: &'a [usize],
     pub run_words: usize,
+    /// The only words that count, if they are known.
+    pub live: Option<&'a LiveSteps>,
     /// For each word of a row, one word per column.
     pub panel: *const u32,
     /// What the sum of each column starts from.
@@ -44,7 +56,13 @@ macro_rules! tiles {
         $(#[target_feature(enable = $features)])?
         unsafe fn kernel<const VECTORS: usize>(strip: &Strip) {
             // SAFETY: the caller vouches for the strip, and `Isa` for the instruction set.
-            unsafe { run_strip::<$lanes, VECTORS, $element_size>(strip) }
+            unsafe {
+                // With both kinds of loop in one tile, the sums would not stay in registers.
+                match strip.live {
+                    Some(live) if $element_size == 4 => run_strip::<$lanes, VECTORS, $element_size>(strip, live),
+                    _ => run_strip::<$lanes, VECTORS, $element_size>(strip, &AllSteps(strip.run_words)),
+                }
+            }
         }
         Tiles { lanes: <$lanes>::COUNT, kernels: &[$(kernel::<$vectors>),*] }
     }};
@@ -84,6 +102,40 @@ impl Tiles {
     }
 }
 
+/// The words of the rows that are multiplied.
+trait Steps {
+    /// Of the run that has this place among all runs of all tiles.
+    fn of_run(&self, place: usize) -> impl Iterator<Item = usize>;
+
+    /// Of this many runs, which are all.
+    fn count(&self, runs: usize) -> usize;
+}
+
+/// With the words in a run.
+struct AllSteps(usize);
+
+impl Steps for AllSteps {
+    #[inline(always)]
+    fn of_run(&self, _: usize) -> impl Iterator<Item = usize> {
+        0..self.0
+    }
+
+    fn count(&self, runs: usize) -> usize {
+        runs * self.0
+    }
+}
+
+impl Steps for LiveSteps {
+    #[inline(always)]
+    fn of_run(&self, place: usize) -> impl Iterator<Item = usize> {
+        self.list(place).iter().map(|&step| step as usize)
+    }
+
+    fn count(&self, _: usize) -> usize {
+        self.total()
+    }
+}
+
 /// Walks through the next panel at the pace that has it cached when this one is finished.
 struct Lookahead {
     address: *const u8,
@@ -91,33 +143,35 @@ struct Lookahead {
 }
 
 #[inline(always)]
-unsafe fn run_strip<L: Lanes, const VECTORS: usize, const ELEMENT: usize>(strip: &Strip) {
+unsafe fn run_strip<L: Lanes, const VECTORS: usize, const ELEMENT: usize>(strip: &Strip, steps: &impl Steps) {
     let rows = strip.starts.len();
-    let line = VECTORS * L::COUNT * 4;
+    let panel_bytes = strip.runs.len() * strip.run_words * VECTORS * L::COUNT * 4;
     let mut ahead = Lookahead {
-        address: strip.panel.cast::<u8>().wrapping_add(strip.runs.len() * strip.run_words * line),
-        step: line.div_ceil(rows.div_ceil(TILE_ROWS).max(1)),
+        address: strip.panel.cast::<u8>().wrapping_add(panel_bytes),
+        step: panel_bytes.div_ceil(steps.count(rows.div_ceil(TILE_ROWS) * strip.runs.len()).max(1)),
     };
-    let mut row = 0;
+    let (mut row, mut index) = (0, 0);
     while row < rows {
         // SAFETY: `row` is within the strip, for which the caller vouches.
         row += unsafe {
-            // Two tiles of four keep the multipliers busier than one of six and one of two.
-            match rows - row {
-                1 | 2 => tile::<L, 2, VECTORS, ELEMENT>(strip, row, &mut ahead),
-                3 | 4 | 7 | 8 => tile::<L, 4, VECTORS, ELEMENT>(strip, row, &mut ahead),
-                _ => tile::<L, TILE_ROWS, VECTORS, ELEMENT>(strip, row, &mut ahead),
+            match tile_rows(rows - row) {
+                2 => tile::<L, 2, VECTORS, ELEMENT>(strip, steps, index, row, &mut ahead),
+                4 => tile::<L, 4, VECTORS, ELEMENT>(strip, steps, index, row, &mut ahead),
+                _ => tile::<L, TILE_ROWS, VECTORS, ELEMENT>(strip, steps, index, row, &mut ahead),
             }
         };
+        index += 1;
     }
 }
 
-/// Computes `ROWS` rows from `first` on, and returns that number. Past the end of the strip,
-/// its last row is computed again.
+/// Computes the tile with this `index`, which has `ROWS` rows from `first` on, and returns that number.
+/// Past the end of the strip, its last row is computed again.
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "the indices name registers")]
 unsafe fn tile<L: Lanes, const ROWS: usize, const VECTORS: usize, const ELEMENT: usize>(
     strip: &Strip,
+    steps: &impl Steps,
+    index: usize,
     first: usize,
     ahead: &mut Lookahead,
 ) -> usize {
@@ -132,25 +186,10 @@ unsafe fn tile<L: Lanes, const ROWS: usize, const VECTORS: usize, const ELEMENT:
                 sums[r][v] = L::load(strip.bias.add(v * L::COUNT));
             }
         }
-        let mut panel = strip.panel;
-        for run in strip.runs {
-            let mut offset = run * ELEMENT;
-            let end = offset + strip.run_words * 4;
-            while offset != end {
-                let mut columns = [L::splat(0); VECTORS];
-                for v in 0..VECTORS {
-                    columns[v] = L::load(panel.add(v * L::COUNT));
-                }
-                for r in 0..ROWS {
-                    let factor = L::splat(rows[r].add(offset).cast::<u32>().read_unaligned());
-                    for v in 0..VECTORS {
-                        sums[r][v] = sums[r][v].add_product(factor, columns[v]);
-                    }
-                }
-                prefetch(ahead.address);
-                ahead.address = ahead.address.wrapping_add(ahead.step);
-                panel = panel.add(VECTORS * L::COUNT);
-                offset += 4;
+        for (at, run) in strip.runs.iter().enumerate() {
+            let panel = strip.panel.add(at * strip.run_words * VECTORS * L::COUNT);
+            for step in steps.of_run(index * strip.runs.len() + at) {
+                add_step(&mut sums, &rows, *run * ELEMENT + 4 * step, panel.add(step * VECTORS * L::COUNT), ahead);
             }
         }
         let (min, max) = (L::splat(strip.clamp[0]), L::splat(strip.clamp[1]));
@@ -162,4 +201,31 @@ unsafe fn tile<L: Lanes, const ROWS: usize, const VECTORS: usize, const ELEMENT:
         }
     }
     ROWS
+}
+
+/// Adds the products of the word at `offset` in each row with a line of the panel.
+#[inline(always)]
+#[allow(clippy::needless_range_loop, reason = "the indices name registers")]
+unsafe fn add_step<L: Lanes, const ROWS: usize, const VECTORS: usize>(
+    sums: &mut [[L; VECTORS]; ROWS],
+    rows: &[*const u8; ROWS],
+    offset: usize,
+    line: *const u32,
+    ahead: &mut Lookahead,
+) {
+    // SAFETY: the caller vouches that the rows and the panel reach this far.
+    unsafe {
+        let mut columns = [L::splat(0); VECTORS];
+        for v in 0..VECTORS {
+            columns[v] = L::load(line.add(v * L::COUNT));
+        }
+        for r in 0..ROWS {
+            let factor = L::splat(rows[r].add(offset).cast::<u32>().read_unaligned());
+            for v in 0..VECTORS {
+                sums[r][v] = sums[r][v].add_product(factor, columns[v]);
+            }
+        }
+    }
+    prefetch(ahead.address);
+    ahead.address = ahead.address.wrapping_add(ahead.step);
 }

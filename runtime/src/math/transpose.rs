@@ -4,6 +4,7 @@ use bytemuck::Pod;
 use rayon::prelude::*;
 
 use super::broadcast::PARALLEL_ELEMENTS;
+use super::simd::prefetch;
 use super::{Loop, merge_loops, strides, walk};
 
 /// The edge of the squares that are turned at once: a cache line of floats.
@@ -101,6 +102,8 @@ fn turn_tile<const WIDTH: usize>(source: &[[u8; WIDTH]], plane: Plane, out: &mut
     let mut tile = [[[0; WIDTH]; TILE]; TILE];
     for (y, line) in tile.iter_mut().enumerate() {
         line.copy_from_slice(&source[y * plane.source_stride..][..TILE]);
+        // Each line lies in a page of its own, so the processor does not see the tile below coming.
+        prefetch(source.as_ptr().wrapping_add((y + TILE) * plane.source_stride).cast());
     }
     for x in 0..TILE {
         for (out, line) in out[x * plane.out_stride..][..TILE].iter_mut().zip(&tile) {

@@ -29,6 +29,13 @@ pub fn clamp(values: &mut [f32], clamp: Clamp<f32>) {
     }
 }
 
+pub fn all_finite(values: &[f32]) -> bool {
+    vectorized(
+        #[inline(always)]
+        || values.iter().fold(true, |all, value| all & value.is_finite()),
+    )
+}
+
 /// The least and the greatest value. NaN is passed over; without any other value the result is `(inf, -inf)`.
 pub fn min_max(values: &[f32]) -> (f32, f32) {
     vectorized(

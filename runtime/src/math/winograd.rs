@@ -1,6 +1,6 @@
 //! 3x3 convolutions of stride 1 by Winograd's minimal filtering (Lavin and Gray, "Fast Algorithms
 //! for Convolutional Neural Networks"). A tile of 4x4 outputs takes 36 products per pair of
-//! channels in place of 144, and one of 2x2 takes 16 in place of 36.
+//! channels in place of 144.
 
 #![allow(clippy::redundant_closure, reason = "a function passed by name would not be inlined, and so not vectorised")]
 
@@ -14,6 +14,9 @@ use super::window::Window;
 
 /// Channels that are transformed at once.
 const LANES: usize = 8;
+/// The outputs along the edge of a tile, and the inputs.
+const EDGE: usize = 4;
+const N: usize = EDGE + 2;
 
 #[derive(Clone, Copy, Default)]
 struct Vector([f32; LANES]);
@@ -52,17 +55,14 @@ impl Vector {
     }
 }
 
-/// The one-dimensional transforms for tiles of `N` inputs and `N - 2` outputs. Arrays have room for the larger tile.
-struct Transform<const N: usize>;
+/// The one-dimensional transforms.
+struct Transform;
 
-type Line = [Vector; 6];
+type Line = [Vector; N];
 
-impl<const N: usize> Transform<N> {
+impl Transform {
     #[inline(always)]
     fn input([a, b, c, d, e, f]: Line) -> Line {
-        if N == 4 {
-            return [a - c, b + c, c - b, b - d, e, f];
-        }
         let (even, odd) = (e - c * 4.0, d - b * 4.0);
         let (near, far) = (e - c, (d - b) * 2.0);
         [(a - c) * 4.0 + near, even + odd, even - odd, near + far, near - far, (f - d) - far * 2.0]
@@ -70,18 +70,12 @@ impl<const N: usize> Transform<N> {
 
     #[inline(always)]
     fn filter([a, b, c, ..]: Line) -> Line {
-        if N == 4 {
-            return [a, (a + c + b) * 0.5, (a + c - b) * 0.5, c, c, c];
-        }
         let (even, odd) = (a * (1.0 / 24.0) + c * (1.0 / 6.0), b * (1.0 / 12.0));
         [a * 0.25, (a + c + b) * (-1.0 / 6.0), (a + c - b) * (-1.0 / 6.0), even + odd, even - odd, c]
     }
 
     #[inline(always)]
     fn output([a, b, c, d, e, f]: Line) -> Line {
-        if N == 4 {
-            return [a + b + c, b - c - d, c, d, e, f];
-        }
         let (sum, difference, far_sum, far_difference) = (b + c, b - c, d + e, d - e);
         let last = difference + far_difference * 8.0 + f;
         [a + sum + far_sum, difference + far_difference * 2.0, sum + far_sum * 4.0, last, e, f]
@@ -120,46 +114,28 @@ fn both_ways<const FROM: usize, const TO: usize>(
 /// Transformed weights: one matrix for each cell of a tile.
 pub struct Winograd {
     weights: Packed<f32>,
-    /// Outputs along the edge of a tile.
-    edge: usize,
 }
 
 impl Winograd {
-    /// The edge of the tiles that suit this convolution, if any beat the direct product.
+    /// Whether this beats the direct product.
     /// With few tiles, the time goes to fetching the larger weights from memory.
-    pub fn edge_for(window: &Window, output_channels: usize) -> Option<usize> {
+    pub fn suits(window: &Window, output_channels: usize) -> bool {
         let [depth, height, width] = window.axes;
         let plain = [height, width].iter().all(|axis| (axis.size, axis.stride, axis.dilation) == (3, 1, 1));
         let wide = [window.channels, output_channels].iter().all(|&count| count >= 24 && count % LANES == 0);
-        let tiles = |edge| window.batch * height.output.div_ceil(edge) * width.output.div_ceil(edge);
-        let pays = |&edge: &usize| tiles(edge) >= 12 && height.output.min(width.output) >= edge;
-        [4, 2].into_iter().find(pays).filter(|_| plain && wide && depth.size == 1 && depth.input == 1)
+        let tiles = window.batch * height.output.div_ceil(EDGE) * width.output.div_ceil(EDGE);
+        let pays = tiles >= 12 && height.output.min(width.output) >= EDGE;
+        pays && plain && wide && depth.size == 1 && depth.input == 1
     }
 
     /// `filter` is `[output_channels, 3, 3, channels]`.
-    pub fn new(filter: &[f32], output_channels: usize, channels: usize, edge: usize) -> Self {
-        let mut weights = Packed::zeros(Isa::best(), channels, output_channels, (edge + 2).pow(2));
-        match edge {
-            2 => transform_filter::<4>(filter, channels, &mut weights),
-            _ => transform_filter::<6>(filter, channels, &mut weights),
-        }
-        Self { weights, edge }
+    pub fn new(filter: &[f32], output_channels: usize, channels: usize) -> Self {
+        let mut weights = Packed::zeros(Isa::best(), channels, output_channels, N * N);
+        transform_filter(filter, channels, &mut weights);
+        Self { weights }
     }
 
     pub fn convolve(&self, window: &Window, input: &[f32], out: Output<f32>, memory: &Memory) {
-        match self.edge {
-            2 => self.run::<4, 2>(window, input, out, memory),
-            _ => self.run::<6, 4>(window, input, out, memory),
-        }
-    }
-
-    fn run<const N: usize, const EDGE: usize>(
-        &self,
-        window: &Window,
-        input: &[f32],
-        out: Output<f32>,
-        memory: &Memory,
-    ) {
         let [_, height, width] = window.axes;
         let (down, across) = (height.output.div_ceil(EDGE), width.output.div_ceil(EDGE));
         let count = window.batch * down * across;
@@ -177,7 +153,7 @@ impl Winograd {
         for first in (0..count).step_by(block) {
             let tiles = block.min(count - first);
             for tile in 0..tiles {
-                let cells = input_cells::<N>(window, input, &zeros, place(first + tile));
+                let cells = input_cells(window, input, &zeros, place(first + tile));
                 transform_input(&cells, channels, &mut inputs[tile * input_len..]);
             }
             for cell in 0..N * N {
@@ -191,7 +167,7 @@ impl Winograd {
                     line: width.output * columns,
                     size: [height.output - y, width.output - x],
                 };
-                transform_output::<N, EDGE>(&products[tile * product_len..], &bias[..columns], out.clamp, target);
+                transform_output(&products[tile * product_len..], &bias[..columns], out.clamp, target);
             }
         }
     }
@@ -202,7 +178,7 @@ impl Winograd {
     }
 }
 
-fn transform_filter<const N: usize>(filter: &[f32], channels: usize, weights: &mut Packed<f32>) {
+fn transform_filter(filter: &[f32], channels: usize, weights: &mut Packed<f32>) {
     let filter_len = 9 * channels;
     let mut taps = Vec::new();
     let mut cells = Vec::new();
@@ -228,7 +204,7 @@ fn transform_filter<const N: usize>(filter: &[f32], channels: usize, weights: &m
                             #[inline(always)]
                             |y, x| Vector::load(taps, ((y * 3 + x) * channels + channel) * used + column),
                             #[inline(always)]
-                            |line| Transform::<N>::filter(line),
+                            |line| Transform::filter(line),
                             #[inline(always)]
                             |y, x, value| value.store(&mut cells, (y * N + x) * plane + channel * width + column),
                         );
@@ -243,7 +219,7 @@ fn transform_filter<const N: usize>(filter: &[f32], channels: usize, weights: &m
 }
 
 /// The channels of each input cell of the tile whose first output is at `[batch, y, x]`.
-fn input_cells<'a, const N: usize>(
+fn input_cells<'a>(
     window: &Window,
     input: &'a [f32],
     zeros: &'a [f32],
@@ -261,7 +237,7 @@ fn input_cells<'a, const N: usize>(
     })
 }
 
-fn transform_input<const N: usize>(cells: &[[&[f32]; N]; N], channels: usize, out: &mut [f32]) {
+fn transform_input(cells: &[[&[f32]; N]; N], channels: usize, out: &mut [f32]) {
     vectorized(
         #[inline(always)]
         move || {
@@ -270,7 +246,7 @@ fn transform_input<const N: usize>(cells: &[[&[f32]; N]; N], channels: usize, ou
                     #[inline(always)]
                     |y, x| Vector::load(cells[y][x], channel),
                     #[inline(always)]
-                    |line| Transform::<N>::input(line),
+                    |line| Transform::input(line),
                     #[inline(always)]
                     |y, x, value| value.store(out, (y * N + x) * channels + channel),
                 );
@@ -287,12 +263,7 @@ struct Target<'a> {
     size: [usize; 2],
 }
 
-fn transform_output<const N: usize, const EDGE: usize>(
-    products: &[f32],
-    bias: &[f32],
-    clamp: Clamp<f32>,
-    target: Target,
-) {
+fn transform_output(products: &[f32], bias: &[f32], clamp: Clamp<f32>, target: Target) {
     vectorized(
         #[inline(always)]
         move || {
@@ -302,7 +273,7 @@ fn transform_output<const N: usize, const EDGE: usize>(
                     #[inline(always)]
                     |y, x| Vector::load(products, (y * N + x) * bias.len() + channel),
                     #[inline(always)]
-                    |line| Transform::<N>::output(line),
+                    |line| Transform::output(line),
                     #[inline(always)]
                     |y, x, value| {
                         if y < target.size[0] && x < target.size[1] {

@@ -105,6 +105,9 @@ pub(super) fn map(path: &Path) -> Result<Bytes, ImportError> {
     // SAFETY: the mapping is only read. As with any mapped input, another process must not
     // change the file meanwhile; tflc itself replaces files by renaming, never in place.
     if let Ok(mapping) = unsafe { memmap2::Mmap::map(&file) } {
+        // A file that is not cached yet is read while its graph is imported. The advice may be declined.
+        #[cfg(unix)]
+        let _ = mapping.advise(memmap2::Advice::WillNeed);
         return Ok(Bytes::from_owner(mapping));
     }
     // A pipe cannot be mapped. Protobuf's own limit bounds an endless one.

@@ -1,6 +1,6 @@
 //! A layer's weights, rearranged for its kernel.
 
-use tflc_ir::{DType, Graph, Node, Op, Quant, Tensor};
+use tflc_ir::{DType, Graph, Node, Op, Quant, Tensor, ValueId};
 
 use crate::Result;
 use crate::kernels::convert::{Runs, to_floats};
@@ -29,8 +29,9 @@ pub struct Form {
 /// A better way than a packed product, which the sizes in the graph suggest. Each is right for any sizes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Shortcut {
-    /// With the edge of its tiles.
-    Winograd(usize),
+    Winograd,
+    /// The input comes from a ReLU, and so has many zeros.
+    SkipZeros,
     /// A dense layer on one row reads each weight once, so a packed copy would only cost memory.
     InPlace,
 }
@@ -87,6 +88,9 @@ impl Form {
         let input = graph.ty(node.input(super::input_operand(&node.op))?);
         let channels = input.shape.size(-1).unwrap_or(0);
         let mut form = Self::new(&node.op, !input.dtype.is_float(), channels, weights.shape())?;
+        if !form.integer && is_rectified(graph, node.inputs[0]) {
+            form.shortcut = Some(Shortcut::SkipZeros);
+        }
         if let (Op::Conv2d(conv), &[out, h, w, depth]) = (&node.op, weights.shape())
             && !form.integer
             && depth == channels
@@ -102,7 +106,7 @@ impl Form {
                 &conv.stride,
                 &conv.dilation,
             );
-            form.shortcut = Winograd::edge_for(&window, out).map(Shortcut::Winograd);
+            form.shortcut = Winograd::suits(&window, out).then_some(Shortcut::Winograd).or(form.shortcut);
         }
         if let (Op::FullyConnected(_), &[_, depth @ (LEAST_DEPTH_IN_PLACE..)]) = (&node.op, weights.shape())
             && input.dtype == DType::F32
@@ -112,6 +116,14 @@ impl Form {
         }
         (!weights.is_splat()).then_some(form)
     }
+}
+
+fn is_rectified(graph: &Graph, value: ValueId) -> bool {
+    let source = graph.producer(value).and_then(|node| match node.op {
+        Op::Pad | Op::MaxPool(_) | Op::Reshape => graph.producer(node.input(0)?),
+        _ => Some(node),
+    });
+    source.is_some_and(|node| node.op.as_activation().unwrap_or(node.op.activation()).bounds().0 == 0.0)
 }
 
 pub struct Weights {
@@ -160,7 +172,10 @@ fn pack_floats(form: Form, tensor: &Tensor, quant: Option<&Quant>) -> Result<Pac
     };
     let depth = runs * run_len;
     Ok(match (form.shortcut, swap) {
-        (Some(Shortcut::Winograd(edge)), _) => Packing::Winograd(Winograd::new(&values, columns, depth / 9, edge)),
+        (Some(Shortcut::Winograd), _) => Packing::Winograd(Winograd::new(&values, columns, depth / 9)),
+        (Some(Shortcut::SkipZeros), None) => {
+            Packing::Floats(Packed::new(&values, Layout::by_column(columns, depth), count).skipping_zeros())
+        }
         (_, None) => Packing::Floats(Packed::new(&values, Layout::by_column(columns, depth), count)),
         (_, Some([_, rows, _, 1])) if rows == depth && depth > 1 => {
             Packing::Floats(Packed::new(&values, Layout::by_depth(depth, columns), count))
