@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use tflc_ir::Module;
 use tflc_ir::contract::Platform;
-use tflc_ir::{GraphId, Module};
 use tflc_quant::{Calibration, Progress, Recipe, Summary};
 
 use crate::import::{self, ImportOptions, Imported, ModelFile};
@@ -38,11 +38,11 @@ impl Pipeline {
                 Imported { module: select(tflc_ir::tflite::read(bytes.clone())?, options)?, notes: Vec::new() }
             }
         };
-        self.end("import", start, &imported.module);
+        self.end("import", start, Some(&imported.module));
         if let ModelFile::TensorFlow(_) = file {
             let start = Instant::now();
             fuse::optimize(&mut imported.module);
-            self.end("fuse", start, &imported.module);
+            self.end("fuse", start, Some(&imported.module));
         }
         Ok(imported)
     }
@@ -51,7 +51,7 @@ impl Pipeline {
     pub fn fit(&mut self, mut module: Module, recipe: &Recipe) -> Result<Module, Error> {
         let start = Instant::now();
         self.warnings = target::fit(&mut module, platform(recipe))?;
-        self.end("fit", start, &module);
+        self.end("fit", start, Some(&module));
         Ok(module)
     }
 
@@ -68,17 +68,17 @@ impl Pipeline {
         fuse::expand_fake_quant(&mut module);
         target::guard_input_reshapes(&mut module);
         target::guard_nested_graphs(&mut module);
-        self.end("quantize", start, &module);
+        self.end("quantize", start, Some(&module));
 
         let start = Instant::now();
         summary.warnings.append(&mut self.warnings);
         summary.warnings.extend(target::validate(&module, platform(recipe))?);
-        self.phases.push(Phase { name: "validate", time: start.elapsed(), module: None });
+        self.end("validate", start, None);
         Ok((module, summary))
     }
 
-    fn end(&mut self, name: &'static str, start: Instant, module: &Module) {
-        self.phases.push(Phase { name, time: start.elapsed(), module: self.keep_modules.then(|| module.clone()) });
+    fn end(&mut self, name: &'static str, start: Instant, result: Option<&Module>) {
+        self.phases.push(Phase { name, time: start.elapsed(), module: result.filter(|_| self.keep_modules).cloned() });
     }
 }
 
@@ -104,22 +104,7 @@ fn select(mut module: Module, options: &ImportOptions) -> Result<Module, Error> 
         return Err(Error::Options(format!("there is no signature {unknown:?}; the file has {keys:?}")));
     }
     module.signatures.retain(|signature| options.signatures.contains(&signature.key));
-    let main = module.signatures[0].graph;
-    swap_graphs(&mut module, GraphId::MAIN, main);
+    module.make_main(module.signatures[0].graph);
     module.prune();
     Ok(module)
-}
-
-fn swap_graphs(module: &mut Module, a: GraphId, b: GraphId) {
-    let swapped = |id| [(a, b), (b, a)].into_iter().find(|&(old, _)| old == id).map_or(id, |(_, new)| new);
-    module.graphs.swap(a.index(), b.index());
-    for signature in &mut module.signatures {
-        signature.graph = swapped(signature.graph);
-    }
-    for graph in &mut module.graphs {
-        let callers: Vec<_> = graph.nodes().filter(|node| !node.op.graphs().is_empty()).map(|node| node.id).collect();
-        for id in callers {
-            graph.set_op(id, graph.node(id).op.with_graphs(swapped));
-        }
-    }
 }

@@ -61,14 +61,29 @@ impl Module {
         for (graph, reached) in std::mem::take(&mut self.graphs).into_iter().zip(reached) {
             new_ids.push(if reached { self.add_graph(graph) } else { GraphId::MAIN });
         }
+        self.renumber(|old| new_ids[old.index()]);
+    }
+
+    /// Has a graph change places with the main one.
+    pub fn make_main(&mut self, id: GraphId) {
+        self.graphs.swap(GraphId::MAIN.index(), id.index());
+        self.renumber(|old| match old {
+            GraphId::MAIN => id,
+            _ if old == id => GraphId::MAIN,
+            _ => old,
+        });
+    }
+
+    /// Updates every mention of a graph, after graphs have moved.
+    fn renumber(&mut self, new_id: impl Fn(GraphId) -> GraphId) {
         for signature in &mut self.signatures {
-            signature.graph = new_ids[signature.graph.index()];
+            signature.graph = new_id(signature.graph);
         }
         for graph in &mut self.graphs {
             let callers: Vec<_> =
                 graph.nodes().filter(|node| !node.op.graphs().is_empty()).map(|node| node.id).collect();
             for id in callers {
-                graph.set_op(id, graph.node(id).op.with_graphs(|old| new_ids[old.index()]));
+                graph.set_op(id, graph.node(id).op.with_graphs(&new_id));
             }
         }
     }

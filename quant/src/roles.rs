@@ -1,7 +1,8 @@
 //! What a node's operands mean to quantization.
 
+use std::collections::HashSet;
 use tflc_ir::op::{Scales, Unary};
-use tflc_ir::{DType, Graph, Node, Op, Origin, Tensor, ValueId};
+use tflc_ir::{DType, Graph, GraphId, Module, Node, Op, Origin, Tensor, ValueId};
 
 /// The operands of an LSTM that are weight matrices.
 pub(crate) const LSTM_WEIGHTS: [usize; 9] = [1, 2, 3, 4, 5, 6, 7, 8, 16];
@@ -112,4 +113,12 @@ pub(crate) fn data_operands<'a>(graph: &'a Graph, node: &'a Node) -> impl Iterat
 /// The origin of a new node that does part of `node`'s work.
 pub(crate) fn part_of(node: &Node, op: &Op) -> Origin {
     Origin::new(format!("{}/{}", node.origin.name(), op.name().to_lowercase()))
+}
+
+/// The bodies of loops that hold a weighted layer.
+pub(crate) fn recurrent_bodies(module: &Module) -> HashSet<GraphId> {
+    let body = |node: &Node| if let Op::While { body, .. } = node.op { Some(body) } else { None };
+    let mut bodies: HashSet<_> = module.graphs.iter().flat_map(Graph::nodes).filter_map(body).collect();
+    bodies.retain(|&body| module.graph(body).nodes().any(|node| is_weighted(&node.op)));
+    bodies
 }

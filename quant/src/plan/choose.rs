@@ -5,9 +5,10 @@ use crate::boundary::is_entry;
 use crate::kernels::Kernels;
 use crate::prepare::Trained;
 use crate::recipe::Matcher;
-use crate::roles::{is_lookup, is_numeric, is_real, real_operands, real_results, weight_operands};
+use crate::roles::{is_lookup, is_numeric, is_real, real_operands, real_results, recurrent_bodies, weight_operands};
 use crate::weights::{Grouping, Layout, WeightFormat, covering_scales};
 use crate::{Granularity, IntType, Mode, QuantError, Range, Recipe, Result, Rule};
+use std::collections::HashSet;
 use std::sync::Arc;
 use tflc_ir::op::Grid;
 use tflc_ir::{Graph, Module, Node, Op, Tensor};
@@ -20,14 +21,19 @@ const FLOAT16: Range = Range::new(6.2e-5, 65504.0);
 pub(super) fn schemes(plan: &mut Plan, module: &Module, recipe: &Recipe, trained: &Trained) -> Result<()> {
     let mut matcher = Matcher::new(&recipe.rules);
     let kernels = plan.kernels;
+    let wide_loops = if recipe.methods.wide_loops == Some(true) { recurrent_bodies(module) } else { HashSet::new() };
     for id in module.graph_ids() {
         let (graph, plan) = (module.graph(id), &mut plan[id]);
-        let wide = trained_wide(graph, trained.any && recipe.mode != Some(Mode::Uint8));
+        let trained_wide = trained_wide(graph, trained.any && recipe.mode != Some(Mode::Uint8));
+        let wide = |node: &Node| {
+            let recurs = node.op.graphs().into_iter().chain([id]).any(|graph| wide_loops.contains(&graph));
+            trained_wide[node.id.index()].then_some(Reason::TrainedWide).or(recurs.then_some(Reason::Recurrent))
+        };
         for node in graph.nodes() {
             let names: Vec<&str> = node.origin.names().iter().map(|name| &**name).collect();
             let rule = matcher.layer(&names, node.op.name());
             if is_numeric(graph, node) {
-                choose(plan, graph, node, recipe, &rule, wide[node.id.index()], kernels);
+                choose(plan, graph, node, recipe, &rule, wide(node), kernels);
                 real_results(graph, node).for_each(|value| plan[value].pin(rule.range));
             }
         }
@@ -53,7 +59,7 @@ fn choose(
     node: &Node,
     recipe: &Recipe,
     rule: &Rule,
-    wide: bool,
+    wide: Option<Reason>,
     kernels: Kernels,
 ) {
     let usual = Scheme::of(recipe.mode.unwrap_or(Mode::None));
@@ -84,8 +90,14 @@ fn ruled(usual: Scheme, rule: &Rule) -> Scheme {
     scheme.with_weights(WeightFormat { bits: rule.weight_bits.unwrap_or(format.bits), grouping })
 }
 
-/// The exceptions that a mode makes by itself.
-fn adjusted(graph: &Graph, node: &Node, usual: Scheme, wide: bool, kernels: Kernels) -> (Scheme, Option<Reason>) {
+/// The exceptions that a mode makes by itself. `wide` says why a node needs 16 bits, if it does.
+fn adjusted(
+    graph: &Graph,
+    node: &Node,
+    usual: Scheme,
+    wide: Option<Reason>,
+    kernels: Kernels,
+) -> (Scheme, Option<Reason>) {
     let (count, big_table) = (weight_count(graph, node), is_big_table(graph, node));
     let by_rows = Scheme::Dynamic(WeightFormat::INT8);
     match usual {
@@ -97,9 +109,7 @@ fn adjusted(graph: &Graph, node: &Node, usual: Scheme, wide: bool, kernels: Kern
             (by_rows, Some(Reason::RowScales))
         }
         Scheme::INT16 if big_table => (Scheme::INT8, None),
-        Scheme::Integer(IntType::Int8, format) if wide => {
-            (Scheme::Integer(IntType::Int16, format), Some(Reason::TrainedWide))
-        }
+        Scheme::Integer(IntType::Int8, format) if wide.is_some() => (Scheme::Integer(IntType::Int16, format), wide),
         _ => (usual, None),
     }
 }

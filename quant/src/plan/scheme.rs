@@ -101,6 +101,7 @@ pub enum Reason {
     LongSoftmax,
     RowScales,
     Transformer,
+    Recurrent,
     Sensitive,
 }
 
@@ -125,6 +126,7 @@ impl fmt::Display for Reason {
             Self::UnevenParts => "one scale would erase the smaller parts of a concatenation",
             Self::LongSoftmax => "the 8-bit reference kernel aborts on flat rows of over 512 elements",
             Self::Transformer => "normalizations, attention and the stream between them do not bear 8 bits",
+            Self::Recurrent => "the errors of 8 bits build up over the steps of a recurrent loop",
             Self::Sensitive => "four bits would cost these weights most accuracy for the bytes saved",
             Self::RowScales => "a table keeps a scale for each row only if the result is float",
         })

@@ -11,6 +11,8 @@ pub struct Methods {
     pub transformers: Option<bool>,
     /// Multiplies the small and the large weights of long attention apart. Needs `transformers`.
     pub attention_splitting: Option<bool>,
+    /// Gives 16-bit activations to loops with weighted layers. Left out, it is tried where 8 bits do badly.
+    pub wide_loops: Option<bool>,
     /// Evens out the ranges of a tensor's channels, and makes up for it in the weights.
     pub equalization: Option<bool>,
     /// Clips the range of each activation where its histogram promises the least error.

@@ -10,7 +10,7 @@ use crate::statistics::Detail;
 use crate::{Range, Recipe, Result, Statistics, entry};
 use std::borrow::Cow;
 use std::sync::Arc;
-use tflc_ir::{Module, NodeId, ValueId};
+use tflc_ir::{Graph, Module, NodeId, ValueId};
 use tflc_runtime::Samples;
 
 /// A float model that computes what the job's does, and how to quantize it.
@@ -32,7 +32,9 @@ impl Candidate {
 pub struct Workshop<'a> {
     job: &'a Job<'a>,
     split: Option<&'a Split<'a>>,
-    /// Of the job's module.
+    /// The job's module with its layer norms rebuilt, and their number.
+    rebuilt: (Module, usize),
+    /// Of both modules.
     statistics: Option<Arc<Statistics>>,
 }
 
@@ -50,11 +52,17 @@ struct Draft<'a> {
 }
 
 impl<'a> Workshop<'a> {
-    pub fn new(job: &'a Job<'a>, split: Option<&'a Split<'a>>) -> Result<Self> {
-        let mut workshop = Self { job, split, statistics: job.statistics.as_deref().cloned().map(Arc::new) };
-        if split.is_some() {
-            workshop.statistics = workshop.measure_channels(&job.module)?;
+    pub fn new(job: &'a Job<'a>, split: Option<&'a Split<'a>>, settings: &Settings) -> Result<Self> {
+        let statistics = job.statistics.as_deref().cloned().map(Arc::new);
+        let mut workshop = Self { job, split, rebuilt: (job.module.clone(), 0), statistics };
+        if settings.transformers && settings.normalizes && workshop.can_measure() {
+            workshop.rebuilt.1 = transformer::rebuild_layer_norms(&mut workshop.rebuilt.0, &job.plan()?)?;
         }
+        // The old layer norms are still there, so one pass measures both forms.
+        if split.is_some() {
+            workshop.statistics = workshop.measure_channels(&workshop.rebuilt.0)?;
+        }
+        workshop.rebuilt.0.graphs.iter_mut().filter(|_| workshop.rebuilt.1 > 0).for_each(Graph::prune);
         Ok(workshop)
     }
 
@@ -65,7 +73,7 @@ impl<'a> Workshop<'a> {
     }
 
     pub fn attempt(&self, settings: &Settings) -> Result<Candidate> {
-        let mut draft = self.draft(settings)?;
+        let mut draft = self.draft(settings);
         if settings.sensitive_layers {
             draft.choose_eight_bit_layers()?;
         }
@@ -77,10 +85,11 @@ impl<'a> Workshop<'a> {
         Ok(Candidate { module: draft.module, plan, statistics: draft.statistics })
     }
 
-    fn draft(&'a self, settings: &'a Settings) -> Result<Draft<'a>> {
+    fn draft(&'a self, settings: &'a Settings) -> Draft<'a> {
         let mut recipe = self.job.recipe.clone();
         recipe.rules.iter_mut().for_each(|rule| rule.optional = true);
-        let (module, statistics) = (self.job.module.clone(), self.statistics.clone());
+        recipe.methods.wide_loops = settings.wide_loops;
+        let (module, statistics) = (self.rebuilt.0.clone(), self.statistics.clone());
         let mut draft = Draft {
             workshop: self,
             settings,
@@ -91,10 +100,8 @@ impl<'a> Workshop<'a> {
             limits: Vec::new(),
             notes: Vec::new(),
         };
-        if settings.transformers && self.can_measure() {
-            draft.rebuild_layer_norms()?;
-        }
-        Ok(draft)
+        draft.note(self.rebuilt.1, "layer norms rebuilt");
+        draft
     }
 
     /// Whether a rewritten model can be given new statistics.
@@ -135,16 +142,6 @@ impl Draft<'_> {
 
     fn note(&mut self, count: usize, what: &str) {
         self.notes.extend((count > 0).then(|| format!("{what}: {count}")));
-    }
-
-    fn rebuild_layer_norms(&mut self) -> Result<()> {
-        let plan = self.plan()?;
-        let count = transformer::rebuild_layer_norms(&mut self.module, &plan)?;
-        if count > 0 {
-            self.statistics = self.workshop.measure_channels(&self.module)?;
-        }
-        self.note(count, "layer norms rebuilt");
-        Ok(())
     }
 
     fn choose_eight_bit_layers(&mut self) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Which methods run, and how thoroughly.
 
+use crate::roles::recurrent_bodies;
 use crate::weights::WeightFormat;
 use crate::{Effort, Recipe};
 use tflc_ir::Module;
@@ -12,6 +13,8 @@ pub struct Settings {
     pub normalizes: bool,
     pub transformers: bool,
     pub attention_splitting: bool,
+    /// `None` leaves it to a trial.
+    pub wide_loops: Option<bool>,
     pub equalization: bool,
     pub activation_clipping: bool,
     pub headroom: bool,
@@ -33,6 +36,7 @@ impl Settings {
             normalizes,
             transformers: methods.transformers.unwrap_or(normal),
             attention_splitting: methods.attention_splitting.unwrap_or(normal),
+            wide_loops: methods.wide_loops.or((!normal || recurrent_bodies(module).is_empty()).then_some(false)),
             equalization: methods.equalization.unwrap_or(normal),
             // A few samples' histograms miss the rare, strong features of a convolutional network.
             activation_clipping: methods

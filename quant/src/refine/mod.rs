@@ -27,6 +27,9 @@ use split::Split;
 use tflc_runtime::Samples;
 
 const LEAST_GAIN_DB: f64 = 0.1;
+/// A loop in 16 bits runs some times slower, so it is tried only on a poor result, and has to gain much.
+const POOR_DB: f64 = 24.0;
+const LEAST_GAIN_OF_WIDE_LOOPS_DB: f64 = 3.0;
 
 /// Makes the job's plan. The job's module may be rewritten into one that computes the same.
 pub(crate) fn run(job: &mut Job) -> Result<Plan> {
@@ -37,7 +40,7 @@ pub(crate) fn run(job: &mut Job) -> Result<Plan> {
         return job.plan();
     }
     let split = job.samples.map(Split::new);
-    let workshop = Workshop::new(job, split.as_ref())?;
+    let workshop = Workshop::new(job, split.as_ref(), &settings)?;
     let best = match split.as_ref().filter(|_| settings.fallback) {
         Some(split) => {
             // Too few samples to set any aside cost little, so they all judge.
@@ -63,11 +66,50 @@ fn has_work(job: &Job) -> bool {
         || rules.iter().any(|rule| is_four_bit(rule.mode) || rule.weight_bits == Some(4))
 }
 
+/// A candidate, and how it did.
+struct Trial {
+    candidate: Candidate,
+    db: f64,
+}
+
+impl Trial {
+    fn new(candidate: Candidate, judge: &Judge) -> Result<Self> {
+        Ok(Self { db: judge.score(&candidate.plan.apply(&candidate.module)?)?, candidate })
+    }
+}
+
 /// The first of ever simpler sets of methods that does better than none.
 fn best_of(workshop: &Workshop, all: Settings, judge: &Judge, samples: &str) -> Result<Candidate> {
-    let score = |candidate: &Candidate| judge.score(&candidate.plan.apply(&candidate.module)?);
-    let mut plain = workshop.plain()?;
-    let plain_db = score(&plain)?;
+    let mut best = Trial::new(workshop.plain()?, judge)?;
+    let (plain_db, mut chosen) = (best.db, None);
+    for (settings, remark) in ever_simpler(all).into_iter().filter(|_| plain_db < judge::EXACT_DB) {
+        let trial = Trial::new(workshop.attempt(&settings)?, judge)?;
+        // A tiny gain on so few samples is chance.
+        if trial.db >= best.db + LEAST_GAIN_DB {
+            (best, chosen) = (trial, Some((settings, remark)));
+        }
+        // Whether clipping pays depends on the network, and `high` has the time to try without.
+        if chosen.is_some() && !(settings.high && settings.activation_clipping) {
+            break;
+        }
+    }
+    if all.wide_loops.is_none() && best.db < POOR_DB {
+        let (settings, remark) = chosen.unwrap_or((all, ""));
+        let trial = Trial::new(workshop.attempt(&Settings { wide_loops: Some(true), ..settings })?, judge)?;
+        if trial.db >= best.db + LEAST_GAIN_OF_WIDE_LOOPS_DB {
+            (best, chosen) = (trial, Some((settings, remark)));
+        }
+    }
+    let Trial { mut candidate, db } = best;
+    candidate.plan.notes.push(match chosen {
+        Some((_, remark)) => format!("{db:.1} dB on {samples}, against {plain_db:.1} dB at --effort low{remark}"),
+        None => format!("{db:.1} dB on {samples} as at --effort low; no other method did better"),
+    });
+    Ok(candidate)
+}
+
+/// Each with what to say if it is chosen.
+fn ever_simpler(all: Settings) -> Vec<(Settings, &'static str)> {
     let unclipped = Settings { activation_clipping: false, ..all };
     let unfitted = Settings { weight_clipping: false, rounding: false, bias_correction: false, ..unclipped };
     let mut steps = vec![
@@ -77,24 +119,6 @@ fn best_of(workshop: &Workshop, all: Settings, judge: &Judge, samples: &str) -> 
         (Settings { equalization: false, ..unfitted }, "; clipping, equalizing and fitting did worse"),
     ];
     steps.dedup_by_key(|(settings, _)| *settings);
-    let mut best: Option<(Candidate, f64, &str)> = None;
-    let can_gain = plain_db < judge::EXACT_DB;
-    for (settings, remark) in steps.into_iter().filter(|(settings, _)| can_gain && settings.any()) {
-        let candidate = workshop.attempt(&settings)?;
-        let db = score(&candidate)?;
-        // A tiny gain on so few samples is chance.
-        if db >= best.as_ref().map_or(plain_db, |best| best.1) + LEAST_GAIN_DB {
-            best = Some((candidate, db, remark));
-        }
-        // Whether clipping pays depends on the network, and `high` has the time to try without.
-        if best.is_some() && !(settings.high && settings.activation_clipping) {
-            break;
-        }
-    }
-    let Some((mut candidate, db, remark)) = best else {
-        plain.plan.notes.push(format!("{plain_db:.1} dB on {samples} as at --effort low; no other method did better"));
-        return Ok(plain);
-    };
-    candidate.plan.notes.push(format!("{db:.1} dB on {samples}, against {plain_db:.1} dB at --effort low{remark}"));
-    Ok(candidate)
+    steps.retain(|(settings, _)| settings.any());
+    steps
 }

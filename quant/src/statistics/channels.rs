@@ -18,7 +18,7 @@ pub struct Channels {
 }
 
 impl Channels {
-    pub(super) fn of(values: &[f32], count: usize) -> Self {
+    pub(crate) fn of(values: &[f32], count: usize) -> Self {
         let (mut min, mut max) = (vec![f32::INFINITY; count], vec![f32::NEG_INFINITY; count]);
         let (mut sums, mut squares) = (vec![0.0; count], vec![0.0; count]);
         vectorized(

@@ -1,8 +1,9 @@
 //! The methods behind `--effort normal` and `high`, judged on samples that calibration has not seen.
 
 use crate::model::{Model, WIDTH, bytes, recipe, unwatched};
-use tflc_ir::op::{Activation, Binary, Conv, Dense, Padding, Reduce, Unary};
-use tflc_ir::{DType, Module, Op, Tensor, ValueId};
+use tflc_ir::op::{Activation, Binary, Compare, Conv, Dense, Padding, Reduce, Unary};
+use tflc_ir::{DType, GraphId, Module, Op, Origin, Shape, Tensor, Type, ValueId};
+use tflc_quant::compare::Noise;
 use tflc_quant::{Calibration, Effort, Methods, Mode, QuantError, Recipe, Summary};
 
 const MEAN: Op = Op::Reduce { kind: Reduce::Mean, keep_dims: true };
@@ -155,6 +156,46 @@ fn a_transformer_keeps_its_layers_in_int8_and_its_accuracy() {
         assert!(db > 20.0, "{integer_only}: {db}");
     }
     assert!(unseen_db(&model, &convert(&model, &recipe(Mode::Int8)).unwrap().0) < 18.0);
+}
+
+/// Adds up `steps` small results of a dense layer, each of which is lost against the 8-bit step of the sum.
+fn recurrent(steps: i32) -> (Model, Module) {
+    let (mut main, mut condition, mut body) = (correlated(8), Model::new(9, 1.0), Model::new(10, 1.0));
+    let counter = Type::new(DType::I32, Shape::fixed(&[]));
+    let terms =
+        [condition.graph.add_input("step", counter.clone()), condition.graph.add_constant(Tensor::scalar(steps))];
+    let goes_on = condition.op(Op::Compare(Compare::Less), &terms);
+    condition.output(goes_on);
+
+    let terms = [body.x, body.constant(&[WIDTH, WIDTH], 0.002)];
+    let terms = [body.x, body.op(Op::FullyConnected(Dense::default()), &terms)];
+    let state = body.op(Op::ADD, &terms);
+    let terms = [body.graph.add_input("step", counter.clone()), body.graph.add_constant(Tensor::scalar(1))];
+    let next = body.op(Op::ADD, &terms);
+    [state, next].into_iter().for_each(|value| body.output(value));
+
+    let (inputs, types) =
+        ([main.x, main.graph.add_constant(Tensor::scalar(0))], vec![main.graph.ty(main.x).clone(), counter]);
+    let op = Op::While { condition: GraphId(1), body: GraphId(2), effects: false };
+    let node = main.graph.add_node(op, &inputs, types, Origin::new("loop"));
+    main.output(main.graph.node(node).outputs[0]);
+    let mut module = main.module();
+    module.graphs.extend([condition.graph, body.graph]);
+    (main, module)
+}
+
+#[test]
+fn a_loop_gets_sixteen_bits_only_where_its_errors_build_up() {
+    let outcome = |steps, effort| {
+        let (model, float) = recurrent(steps);
+        let data = Calibration::Data(&model.samples);
+        let quantized = tflc_quant::quantize(float.clone(), &at(Mode::Int8, effort), data, &unwatched).unwrap().0;
+        let body = &quantized.graphs[2];
+        (body.dtype(body.inputs()[0].value), Noise::between(&model.run(&quantized), &model.run(&float)).db())
+    };
+    let (low, normal) = (outcome(60, Effort::Low), outcome(60, Effort::Normal));
+    assert!(low.0 == DType::I8 && normal.0 == DType::I16 && normal.1 > low.1 + 15.0, "{low:?} {normal:?}");
+    assert_eq!(outcome(1, Effort::Normal).0, DType::I8);
 }
 
 #[test]

@@ -64,7 +64,7 @@ impl Balance {
         let Some(values) = group.values.iter().map(seen).collect::<Option<Vec<_>>>() else { return Ok(None) };
         let (first, first_seen) = values[0];
         let middle = |range: Range| if group.shifts { range.min / 2.0 + range.max / 2.0 } else { 0.0 };
-        let centres = reaches(first_seen, count, plan[first].range, group.shifts).into_iter().map(middle).collect();
+        let centres = reaches(first_seen, plan[first].range, group).into_iter().map(middle).collect();
         let (rounded, sinks, sources) = Default::default();
         let costs = vec![f32::from(u8::from(group.sinks.is_empty())); count];
         let mut balance = Self { rounded, centres, extents: vec![0.0; count], clamped: None, costs, sinks, sources };
@@ -92,7 +92,7 @@ impl Balance {
         let around = |(range, centre): (Range, &f32)| Range::new(range.min - centre, range.max - centre);
         let held = (0..group.channels).map(|channel| seen.range(channel).clamped_to(visible));
         let ranges: Vec<Range> = held.zip(&self.centres).map(around).collect();
-        let reaches = reaches(seen, group.channels, visible, group.shifts).into_iter().zip(&self.centres).map(around);
+        let reaches = reaches(seen, visible, group).into_iter().zip(&self.centres).map(around);
         let reaches: Vec<f32> = reaches.map(Range::magnitude).collect();
         self.extents.iter_mut().zip(&reaches).for_each(|(extent, reach)| *extent = extent.max(*reach));
         if clamps_at_six(producer) {

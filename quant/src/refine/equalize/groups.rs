@@ -18,6 +18,8 @@ pub struct Group {
     pub sinks: Vec<(NodeId, Geometry)>,
     /// Whether each channel may also be shifted.
     pub shifts: bool,
+    /// Whether the channels go into a GELU, or come out of one.
+    pub are_neurons: bool,
 }
 
 /// In the order of the data flow.
@@ -50,7 +52,11 @@ struct Search<'a> {
 
 impl Search<'_> {
     fn single(&self, value: ValueId) -> Group {
-        Group { channels: self.channels, values: vec![value], ..Group::default() }
+        let users = self.graph.uses(value).iter().map(|at| self.graph.node(at.node));
+        let are_neurons = users
+            .chain(self.graph.producer(value))
+            .any(|node| matches!(node.op, Op::Unary(Unary::Gelu | Unary::GeluTanh)));
+        Group { are_neurons, channels: self.channels, values: vec![value], ..Group::default() }
     }
 
     fn layer(&self, node: &Node) -> Option<Geometry> {

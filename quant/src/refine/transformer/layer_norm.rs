@@ -12,6 +12,7 @@ const MEAN: Op = Op::Reduce { kind: Reduce::Mean, keep_dims: true };
 const MAX: Op = Op::Reduce { kind: Reduce::Max, keep_dims: true };
 
 /// Gives the number that were rebuilt. Those that a rule speaks of stay as they are.
+/// The old nodes are left for the caller to prune.
 pub fn rebuild_layer_norms(module: &mut Module, plan: &Plan) -> Result<usize> {
     let mut count = 0;
     for id in module.graph_ids() {
@@ -26,7 +27,6 @@ pub fn rebuild_layer_norms(module: &mut Module, plan: &Plan) -> Result<usize> {
             let output = Builder::new(graph, norm).layer_norm(norm, needs_peak(plan.kernels))?;
             graph.replace_uses(norm.output, output);
         }
-        graph.prune();
         count += norms.len();
     }
     Ok(count)
