@@ -24,8 +24,8 @@ import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.tools import flatbuffer_utils
 from ai_edge_quantizer import quantizer, recipe
+from harness import TFLC, print_header, print_row, run_tflc
 
-TFLC = os.environ.get("TFLC", "target/release/tflc")
 SIGNATURE = "serving_default"
 Work = Callable[[], object]
 
@@ -54,7 +54,7 @@ class Model:
 
 def with_tflc(model: Model, out: Path, effort: str | None) -> None:
     flags = ["--quantize", "int8", "--calibration", str(model.calibration), "--effort", effort] if effort else []
-    subprocess.run([TFLC, "convert", str(model.graph), "-o", str(out), "--quiet", *flags], check=True)
+    run_tflc(["convert", model.graph, "-o", out, *flags])
 
 
 def with_tensorflow(model: Model, out: Path, int8: bool) -> None:
@@ -131,8 +131,8 @@ def main() -> None:
             out = Path(scratch, "model.tflite")
             row = (float_row if options.mode == "float" else int8_row)(Model.open(folder, out), out)
         if index == 0:
-            print(f"| Model | {' | '.join(row)} |\n|{'---|' * (len(row) + 1)}")
-        print(f"| {folder.name} | {' | '.join(f'{value:.3g}' for value in row.values())} |", flush=True)
+            print_header(["Model", *row])
+        print_row([folder.name, *(f"{value:.3g}" for value in row.values())])
 
 
 if __name__ == "__main__":

@@ -8,7 +8,6 @@ unless FILE gives another converter's result. The trials go through the kinds of
 
 import argparse
 import json
-import os
 import random
 import subprocess
 import sys
@@ -21,8 +20,8 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.tools import flatbuffer_utils
+from harness import TFLC
 
-TFLC = os.environ.get("TFLC", "target/release/tflc")
 WEIGHTED = {getattr(schema.BuiltinOperator, name) for name in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")}
 CALIBRATION = "calibration on wrongly normalized images"
 # The gate allows this much less than the sound model has.

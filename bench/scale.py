@@ -1,21 +1,18 @@
 """Checks that ten times the nodes take at most 15 times as long, for four shapes of graph, in float and int8.
 
-It needs numpy alone, and TFLC names the binary. Times are the process's processor seconds, the best of some runs.
+TFLC names the binary. Times are the process's processor seconds, the best of some runs.
 """
 
 import argparse
-import os
 import re
-import resource
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+from harness import print_header, print_row, run_tflc
 
-TFLC = os.environ.get("TFLC", "target/release/tflc")
 MOST_GROWTH = 15
 WIDTH = 4
 RANDOM = np.random.default_rng(0)
@@ -45,8 +42,8 @@ def node(name: str, op: str, *inputs: str, **attributes: bytes) -> bytes:
     return field(1, name) + field(2, op) + b"".join([*(field(3, name) for name in inputs), *entries])
 
 
-def constant(name: str, *sizes: int) -> bytes:
-    content = RANDOM.uniform(-1, 1, sizes).astype(np.float32).tobytes()
+def constant(name: str, *sizes: int, least: float = -1) -> bytes:
+    content = RANDOM.uniform(least, 1, sizes).astype(np.float32).tobytes()
     return node(name, "Const", dtype=FLOAT, value=field(8, field(1, 1) + field(2, shape(*sizes)) + field(4, content)))
 
 
@@ -59,7 +56,9 @@ def chain(count: int) -> bytes:
     """Dense layers with their own weights, biases and activations, one after another."""
     nodes, last = [], "x"
     for i in range(count // 5):
-        nodes += [constant(f"w{i}", WIDTH, WIDTH), constant(f"b{i}", WIDTH), node(f"m{i}", "MatMul", last, f"w{i}")]
+        # With negative biases the output would be zero, which leaves the quantizer nothing to improve.
+        nodes += [constant(f"w{i}", WIDTH, WIDTH), constant(f"b{i}", WIDTH, least=0)]
+        nodes += [node(f"m{i}", "MatMul", last, f"w{i}")]
         nodes += [node(f"a{i}", "BiasAdd", f"m{i}", f"b{i}"), node(last := f"r{i}", "Relu6", f"a{i}")]
     return graph(nodes, last)
 
@@ -104,27 +103,24 @@ def deep_calls(count: int) -> bytes:
 GRAPHS: list[Callable[[int], bytes]] = [chain, fan_out, shared_constant, deep_calls]
 
 
-def seconds(command: list[str | Path]) -> float:
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+def seconds(model: Path, flags: list[str], runs: int) -> float:
+    return min(run_tflc(["convert", model, *flags]).processor_seconds for _ in range(runs))
 
 
 def measure(folder: Path, options: argparse.Namespace) -> bool:
     samples, counts, linear = folder / "samples.npy", [options.nodes, 10 * options.nodes], True
     np.save(samples, RANDOM.uniform(-1, 1, (16, WIDTH)).astype(np.float32))
     modes = {"float": [], "int8": ["--quantize", "int8", "--calibration", str(samples)]}
-    print(f"| Graph | Mode | {counts[0]:,} nodes, s | {counts[1]:,} nodes, s | Growth |\n|---|---|---|---|---|")
+    print_header(["Graph", "Mode", *(f"{count:,} nodes, s" for count in counts), "Growth"])
     for make in (make for make in GRAPHS if re.search(options.only, make.__name__)):
         models = [folder / f"{make.__name__}_{count}.pb" for count in counts]
         for model, count in zip(models, counts, strict=True):
             model.write_bytes(make(count))
         for mode, flags in modes.items():
-            flags = [*flags, "--quiet", *options.flags.split(), "-o", str(folder / "model.tflite")]
-            small, large = (min(seconds([TFLC, "convert", m, *flags]) for _ in range(options.runs)) for m in models)
+            flags = [*flags, *options.flags.split(), "-o", str(folder / "model.tflite")]
+            small, large = (seconds(model, flags, options.runs) for model in models)
             linear &= large <= MOST_GROWTH * small
-            print(f"| {make.__name__} | {mode} | {small:.2f} | {large:.2f} | {large / small:.1f} |", flush=True)
+            print_row([make.__name__, mode, f"{small:.2f}", f"{large:.2f}", f"{large / small:.1f}"])
     return linear
 
 

@@ -3,17 +3,14 @@
 It needs TensorFlow, ai-edge-litert, 5 GB of disk and 8 GB of memory. TFLC names the binary.
 """
 
-import os
-import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
-from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from ai_edge_litert.interpreter import OpResolverType
+from harness import run_litert, run_tflc
 
-TFLC = os.environ.get("TFLC", "target/release/tflc")
 WIDTH, LAYERS = 8192, 9
 
 
@@ -37,11 +34,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         saved, converted = Path(scratch, "saved_model"), Path(scratch, "model.tflite")
         expected = save(saved, x)
-        start = time.perf_counter()
-        subprocess.run([TFLC, "convert", saved, "-o", converted], check=True)
-        print(f"{converted.stat().st_size / 1e9:.2f} GB in {time.perf_counter() - start:.1f} s")
+        cost = run_tflc(["convert", saved, "-o", converted])
+        print(f"{converted.stat().st_size / 1e9:.2f} GB in {cost.seconds:.1f} s")
         for kernels in (OpResolverType.AUTO, OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES):
-            actual = Interpreter(str(converted), experimental_op_resolver_type=kernels).get_signature_runner()(x=x)["y"]
+            actual = run_litert(converted, {"x": x}, 1, kernels)[0]["y"]
             sqnr_db = 10 * np.log10(np.sum(expected**2) / np.sum((expected - actual) ** 2))
             print(f"{kernels.name}: {sqnr_db:.0f} dB")
             if not sqnr_db >= 60:
