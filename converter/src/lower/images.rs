@@ -22,7 +22,33 @@ pub(super) const TABLE: &[Lowering] = &[
         let mean = x.reduce_keeping(Reduce::Mean, &[x.axis(-3)?, x.axis(-2)?], true);
         Ok((x - mean) * factor + mean)
     }),
+    one("RGBToHSV", "SPLIT, arithmetic, SELECT_V2 and CONCATENATION", rgb_to_hsv),
+    one("HSVToRGB", "SPLIT, arithmetic and CONCATENATION", hsv_to_rgb),
 ];
+
+fn colours<'a>(pixels: Val<'a>) -> Result<[Val<'a>; 3]> {
+    ensure!(pixels.shape().size(-1).is_none_or(|channels| channels == 3), "its pixels need three channels");
+    let parts = pixels.split(-1, 3)?;
+    Ok([parts[0], parts[1], parts[2]])
+}
+
+fn rgb_to_hsv(cx: Cx) -> Result<Val> {
+    let [red, green, blue] = colours(cx.input(0))?;
+    let value = red.max(green).max(blue);
+    let spread = value - red.min(green).min(blue);
+    // In sixths of the circle, from the hue of the strongest colour.
+    let from_green = ((blue - red) / spread + 2.0).when(green.equal(value), (red - green) / spread + 4.0);
+    let hue = (((green - blue) / spread).when(red.equal(value), from_green) / 6.0).when(spread.greater(0), 0);
+    Ok(cx.concat(&[(hue + 1.0).when(hue.less(0), hue), (spread / value).when(value.greater(0), 0), value], -1))
+}
+
+fn hsv_to_rgb(cx: Cx) -> Result<Val> {
+    let [hue, saturation, value] = colours(cx.input(0))?;
+    let sixths_from = |centre: f64| (hue * 6.0 - centre).abs();
+    // The share of each colour that full saturation takes away.
+    let lost = cx.concat(&[sixths_from(3.0) * -1.0 + 2.0, sixths_from(2.0) - 1.0, sixths_from(4.0) - 1.0], -1);
+    Ok(value - lost.clamp(0, 1) * (saturation * value))
+}
 
 pub(super) fn resize_bilinear<'a>(x: Val<'a>, size: Val<'a>, align: &str) -> Result<Val<'a>> {
     Ok(x.float().binary(Op::ResizeBilinear(convention(x.cx, align)?), size))

@@ -57,6 +57,13 @@ def contrast(c: Case, op: str) -> Any:
     return call(op, c.input(c.shape(3, 5)), c.operand([]))
 
 
+@sweep("RGBToHSV HSVToRGB", 8)
+def colour_spaces(c: Case, op: str) -> Any:
+    # Few levels, so that grey, black and ties between the colours occur.
+    levels = c.pick([2, 4, 255])
+    return call(op, c.feed((c.rng.integers(0, levels + 1, [*c.shape(1, 3), 3]) / levels).astype(np.float32)))
+
+
 @sweep("CombinedNonMaxSuppression", 20)
 def suppression_by_class(c: Case, op: str) -> Any:
     images, count, classes = c.between(1, 2), c.between(1, 9), c.between(1, 3)
