@@ -255,10 +255,6 @@ impl Graph {
         self.inputs[index].name = name.into();
     }
 
-    pub fn rename_output(&mut self, index: usize, name: impl Into<String>) {
-        self.outputs[index].name = name.into();
-    }
-
     /// Drops the inputs that `keep` rejects. They must be unused.
     pub fn retain_inputs(&mut self, keep: impl FnMut(&Port) -> bool) {
         self.inputs.retain(keep);

@@ -67,11 +67,6 @@ impl Layout {
         }
     }
 
-    /// The group of the weight at this flat index.
-    pub fn group_of(self, index: usize) -> usize {
-        index / self.run % self.groups
-    }
-
     /// The greatest magnitude in each group, or `None` if a weight is NaN or infinite.
     pub fn magnitudes(self, values: &[f32]) -> Option<Vec<f32>> {
         // Without its sign, a float orders as its bits do, with infinity and NaN on top.
@@ -136,7 +131,7 @@ mod tests {
                 let scales = covering_scales(&layout.magnitudes(&values).unwrap(), format);
                 let reals = layout.reals(&layout.round(&values, &scales, format.max_code()), &scales);
                 for (index, (value, real)) in values.iter().zip(reals).enumerate() {
-                    assert!((value - real).abs() <= 0.501 * scales[layout.group_of(index)], "{format:?}");
+                    assert!((value - real).abs() <= 0.501 * scales[index / layout.run % layout.groups], "{format:?}");
                 }
             }
         }

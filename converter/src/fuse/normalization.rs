@@ -9,11 +9,17 @@ use crate::rewrite::{Patch, Skip};
 /// The builtin divides by `max(norm, 1e-6)`, so only this floor on the squared norm gives the same result.
 const L2_EPSILON: f64 = 1e-12;
 
+/// The input and the axes of a reduction that keeps its axes.
+fn reduction(graph: &Graph, value: ValueId, kind: Reduce) -> Option<(ValueId, Vec<i64>)> {
+    let operands = made_by(graph, value, Op::Reduce { kind, keep_dims: true })?;
+    Some((operands[0], ints(graph, operands[1])?))
+}
+
 /// The input of `value`, if that reduces just the last axis and keeps it.
 fn reduced_row(graph: &Graph, value: ValueId, kind: Reduce) -> Option<ValueId> {
-    let operands = made_by(graph, value, Op::Reduce { kind, keep_dims: true })?;
-    let last = graph.shape(operands[0]).rank()? as i64 - 1;
-    matches!(ints(graph, operands[1])?[..], [axis] if axis == last || axis == -1).then_some(operands[0])
+    let (input, axes) = reduction(graph, value, kind)?;
+    let last = graph.shape(input).rank()? as i64 - 1;
+    matches!(axes[..], [axis] if axis == last || axis == -1).then_some(input)
 }
 
 /// `x * rsqrt(max(sum(x²), 1e-12))`, or the same as a division.
@@ -74,20 +80,15 @@ fn mean_and_offset(graph: &Graph, shift: ValueId, k: ValueId) -> Option<(ValueId
     }
 }
 
-/// The input and the axes of a mean that keeps its axes.
-fn mean_of(graph: &Graph, value: ValueId) -> Option<(ValueId, Vec<i64>)> {
-    let operands = made_by(graph, value, Op::Reduce { kind: Reduce::Mean, keep_dims: true })?;
-    Some((operands[0], ints(graph, operands[1])?))
-}
-
 /// `relu(mean(d²) - mean(d)²)` with `d = x - mean(x)` becomes `mean(d²)`: the mean of `d` is only rounding error.
 pub fn plain_variance(graph: &Graph, root: &Node) -> Result<Patch, Skip> {
+    let mean_of = |value| reduction(graph, value, Reduce::Mean);
     let recognise = || {
         let &[variance, correction] = made_by(graph, root.inputs[0], Op::SUB)? else { return None };
-        let (d, axes) = mean_of(graph, made_by(graph, correction, Unary::Square)?[0])?;
+        let (d, axes) = mean_of(made_by(graph, correction, Unary::Square)?[0])?;
         let &[x, mean] = made_by(graph, d, Op::SUB)? else { return None };
-        let (squares, variance_axes) = mean_of(graph, variance)?;
-        let centered = mean_of(graph, mean)? == (x, variance_axes.clone()) && axes == variance_axes;
+        let (squares, variance_axes) = mean_of(variance)?;
+        let centered = mean_of(mean)? == (x, variance_axes.clone()) && axes == variance_axes;
         (centered && made_by(graph, squares, Unary::Square)? == [d]).then_some(variance.into())
     };
     recognise().filter(|_| root.op == Unary::Relu.into() && is_float(graph, root)).or_skip()
