@@ -151,6 +151,10 @@ impl Model {
         Ok(imported.module)
     }
 
+    pub(crate) fn checksum(&self) -> String {
+        self.file.checksum(&self.options)
+    }
+
     /// How a report refers to the model.
     pub(crate) fn name(&self) -> String {
         self.path.as_ref().map_or("the model".into(), |path| path.display().to_string())

@@ -53,7 +53,7 @@ pub enum QuantError {
     BadStatistics(String),
     #[error(
         "the statistics are those of another model\n\
-         help: run `tflc calibrate` on this model, with the same inputs, outputs, constants and target"
+         help: run `tflc calibrate` on this model, with the same inputs, outputs and constants"
     )]
     OtherModel,
     #[error("calibration failed on sample {sample}: {cause}")]

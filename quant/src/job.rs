@@ -2,9 +2,9 @@
 
 use crate::plan::Plan;
 use crate::prepare::{self, Trained};
-use crate::statistics::{Detail, fingerprint};
-use crate::{IoType, Mode, Progress, QuantError, Recipe, Result, Statistics, Summary, check};
-use std::borrow::Cow;
+use crate::statistics::Detail;
+use crate::{IoType, Mode, Progress, QuantError, Recipe, Result, SavedStatistics, Statistics, Summary, check};
+use std::sync::Arc;
 use tflc_ir::Module;
 use tflc_runtime::Samples;
 
@@ -13,16 +13,24 @@ use tflc_runtime::Samples;
 pub enum Calibration<'a> {
     None,
     Data(&'a dyn Samples),
-    Statistics(&'a Statistics),
+    /// `source` is as for [`calibrate`].
+    Statistics {
+        saved: &'a SavedStatistics,
+        source: &'a str,
+    },
 }
 
-/// Measures a float model's activations, for a later [`quantize`].
-pub fn calibrate(mut module: Module, samples: &dyn Samples, progress: &Progress) -> Result<Statistics> {
+/// Measures a float model's activations, for a later [`quantize`]. `source` identifies what the module was made from.
+pub fn calibrate(
+    mut module: Module,
+    source: &str,
+    samples: &dyn Samples,
+    progress: &Progress,
+) -> Result<SavedStatistics> {
     prepare::weights(&mut module)?;
     prepare::activations(&mut module)?;
-    let mut statistics = Statistics::gather(&module, samples, &|_| Detail::Histograms, progress)?;
-    statistics.model = Some(fingerprint(&module));
-    Ok(statistics)
+    let statistics = Statistics::gather(&module, samples, &|_| Detail::Histograms, progress)?;
+    Ok(SavedStatistics::new(&statistics, &module, source))
 }
 
 /// Quantizes a float module as the recipe says. Trained ranges that were not used stay as `FakeQuant` nodes.
@@ -65,7 +73,7 @@ pub(crate) struct Job<'a> {
     pub trained: Trained,
     pub samples: Option<&'a dyn Samples>,
     /// Given, or made by [`measure`](Self::measure).
-    pub statistics: Option<Cow<'a, Statistics>>,
+    pub statistics: Option<Arc<Statistics>>,
     pub progress: &'a Progress<'a>,
 }
 
@@ -87,10 +95,9 @@ impl<'a> Job<'a> {
         match calibration {
             Calibration::Data(samples) => job.samples = Some(samples),
             _ if !recipe.needs_ranges() => {}
-            Calibration::Statistics(given) if given.model == Some(fingerprint(&job.module)) => {
-                job.statistics = Some(Cow::Borrowed(given));
+            Calibration::Statistics { saved, source } => {
+                job.statistics = Some(Arc::new(saved.for_module(&job.module, source)?))
             }
-            Calibration::Statistics(_) => return Err(QuantError::OtherModel),
             Calibration::None if has_ranges => {}
             Calibration::None => {
                 return Err(QuantError::NeedsCalibration(recipe.calibrated_mode().unwrap_or(Mode::Int8)));
@@ -107,7 +114,7 @@ impl<'a> Job<'a> {
     pub fn measure(&mut self) -> Result<()> {
         if let Some(samples) = self.samples.filter(|_| self.recipe.needs_ranges()) {
             self.statistics =
-                Some(Cow::Owned(Statistics::gather(&self.module, samples, &|_| Detail::Ranges, self.progress)?));
+                Some(Arc::new(Statistics::gather(&self.module, samples, &|_| Detail::Ranges, self.progress)?));
         }
         Ok(())
     }

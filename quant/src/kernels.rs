@@ -6,7 +6,7 @@ use crate::roles::{is_boundary, is_lookup, is_weighted, weight_operands};
 use crate::weights::{Grouping, WeightFormat};
 use crate::{IntType, Recipe};
 use tflc_ir::contract::{self, Platform, Target};
-use tflc_ir::op::{Binary, Reduce, Scales};
+use tflc_ir::op::{Binary, Lstm, Reduce, Scales};
 use tflc_ir::{DType, Dim, Graph, Node, Op};
 
 /// What a model may compute with.
@@ -179,7 +179,7 @@ fn honours_scales(op: &Op) -> bool {
 /// Whether an LSTM has constant weights, and no peephole, projection or layer normalization.
 fn is_plain_lstm(graph: &Graph, node: &Node) -> bool {
     node.operands().all(|(operand, value)| match operand {
-        0 | 18 | 19 => true,
+        0 | Lstm::OUTPUT_STATE | Lstm::CELL_STATE => true,
         1..=8 | 12..=15 => graph.constant(value).is_some(),
         _ => false,
     })

@@ -29,7 +29,7 @@ pub use error::{QuantError, Result};
 pub use job::{Calibration, calibrate, quantize};
 pub use range::Range;
 pub use recipe::{Effort, Granularity, IoType, Methods, Mode, Recipe, RecipeError, Rule, UnknownChoice};
-pub use statistics::Statistics;
+pub use statistics::{SavedStatistics, Statistics};
 pub use summary::{Exception, Summary};
 
 use std::ops::ControlFlow;

@@ -6,8 +6,6 @@ use tflc_ir::{DType, Graph, GraphId, Module, Node, Op, Origin, Tensor, ValueId};
 
 /// The operands of an LSTM that are weight matrices.
 pub(crate) const LSTM_WEIGHTS: [usize; 9] = [1, 2, 3, 4, 5, 6, 7, 8, 16];
-pub(crate) const LSTM_OUTPUT_STATE: usize = 18;
-pub(crate) const LSTM_CELL_STATE: usize = 19;
 
 /// Whether a value holds real numbers in float32, and so is one that can be quantized.
 pub fn is_real(graph: &Graph, value: ValueId) -> bool {

@@ -60,7 +60,7 @@ pub fn run(args: Args, console: &Console) -> Result<Outcome> {
     let module = Pipeline::default().fit(model.load(console)?, &settings.recipe)?;
     let samples = calibration_samples(&data, &module, console)?;
     let progress = |stage: &str, done, total| console.progress(stage, done, total);
-    let statistics = tflc_quant::calibrate(module, &samples, &progress)?;
+    let statistics = tflc_quant::calibrate(module, &model.checksum(), &samples, &progress)?;
     output::write_file(&args.output, |out| out.write_all(&statistics.to_bytes()))?;
     console.summarize(&Written { output: args.output.display().to_string(), samples: samples.len() })?;
     Ok(Outcome::Success)

@@ -14,7 +14,7 @@ use tflc_converter::import::ImportOptions;
 use tflc_converter::{Phase, Pipeline};
 use tflc_ir::Module;
 use tflc_ir::tflite::{self, CFile, WriteError};
-use tflc_quant::{Calibration, Statistics};
+use tflc_quant::{Calibration, SavedStatistics};
 
 use crate::data::DataSamples;
 use crate::{Data, Error, Model, Monitor, Result, model, output};
@@ -60,7 +60,7 @@ impl<'a> Converter<'a> {
         if calibration.is_some() && !self.settings.ranges.is_empty() {
             return Err(Error::usage("--ranges stands in for --calibration, so give only one of them"));
         }
-        let converted = self.import(model).and_then(|module| self.finish(module, calibration));
+        let converted = self.import(model).and_then(|module| self.finish(model, module, calibration));
         // The phases before a failure are the ones that explain it.
         if let Some(folder) = &self.settings.dump_ir {
             self.dump(folder, "txt", Module::to_string)?;
@@ -74,15 +74,15 @@ impl<'a> Converter<'a> {
         model.import(&mut self.pipeline, &options, self.monitor)
     }
 
-    pub fn finish(&mut self, module: Module, data: Option<&Data>) -> Result<Conversion> {
+    pub fn finish(&mut self, model: &Model, module: Module, data: Option<&Data>) -> Result<Conversion> {
         let (monitor, recipe) = (self.monitor, &self.settings.recipe);
-        let statistics = merged_statistics(&self.settings.ranges)?;
+        let statistics = merged_statistics(&self.settings.ranges)?.map(|saved| (saved, model.checksum()));
         let declined_fusions = self.settings.explain.then(|| tflc_converter::explain_fusions(&module));
         let module = self.pipeline.fit(module, recipe)?;
         let samples = data.map(|data| calibration_samples(data, &module, monitor)).transpose()?;
         let calibration = match (&samples, &statistics) {
             (Some(samples), _) => Calibration::Data(samples),
-            (_, Some(statistics)) => Calibration::Statistics(statistics),
+            (_, Some((saved, source))) => Calibration::Statistics { saved, source },
             _ => Calibration::None,
         };
         let progress = |stage: &str, done, total| monitor.progress(stage, done, total);
@@ -118,12 +118,12 @@ pub(crate) fn calibration_samples<'a>(
     Ok(samples)
 }
 
-fn merged_statistics(files: &[PathBuf]) -> Result<Option<Statistics>> {
-    let mut merged: Option<Statistics> = None;
+fn merged_statistics(files: &[PathBuf]) -> Result<Option<SavedStatistics>> {
+    let mut merged: Option<SavedStatistics> = None;
     for path in files {
         let bytes = std::fs::read(path).map_err(|cause| Error::reading(path, cause))?;
         let in_file = |cause| Error::data(cause).about(path.display());
-        let statistics = Statistics::from_bytes(&bytes).map_err(in_file)?;
+        let statistics = SavedStatistics::from_bytes(&bytes).map_err(in_file)?;
         match &mut merged {
             Some(merged) => merged.merge(&statistics).map_err(in_file)?,
             None => merged = Some(statistics),

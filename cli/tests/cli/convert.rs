@@ -84,6 +84,22 @@ fn merged_shards_give_the_model_of_one_pass() {
     assert_says(&sandbox.expect(2, other_model).1, "another model");
 }
 
+/// The files in `testdata/stored` are never written again.
+#[test]
+fn stored_files_of_each_format_version_still_work() {
+    let sandbox = Sandbox::new();
+    sandbox.copy("stored", "");
+    // As if this release converted the model to another graph than the one that wrote the file.
+    let statistics = String::from_utf8(sandbox.read("statistics-1.json")).unwrap();
+    sandbox.write("statistics-1.json", statistics.replace("\"converted\":\"", "\"converted\":\"other"));
+
+    let summary = sandbox.json("convert model.pb -o out.tflite --recipe recipe-1.toml");
+    let exceptions = summary["quantization"]["exceptions"].as_array().unwrap();
+    assert!(exceptions.iter().all(|it| it["reason"].as_str().unwrap().contains("rule")), "{exceptions:?}");
+    assert_eq!(summary["quantization"]["samples"], 20);
+    sandbox.expect(0, "check --budgets budgets-1.toml");
+}
+
 #[test]
 fn a_recipe_means_the_same_however_it_was_saved() {
     let sandbox = Sandbox::new();

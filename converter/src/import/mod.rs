@@ -4,6 +4,7 @@
 //! between, leaving each stateless operator to [`crate::lower`].
 
 mod checkpoint;
+mod checksum;
 mod declared;
 mod entry;
 mod error;

@@ -111,7 +111,7 @@ pub fn batch_matmul(args: &Args, adj_x: bool, adj_y: bool) -> Result<Type> {
 }
 
 pub fn lstm(args: &Args, lstm: &Lstm) -> Result<Type> {
-    let required = [0, 2, 3, 4, 6, 7, 8, 13, 14, 15, 18, 19];
+    let required = [0, 2, 3, 4, 6, 7, 8, 13, 14, 15, Lstm::OUTPUT_STATE, Lstm::CELL_STATE];
     ensure!(required.iter().all(|&i| args.has(i)), "the LSTM lacks an operand");
     ensure!(args.has(1) == args.has(5) && args.has(1) == args.has(12), "the LSTM has only part of an input gate");
     let ([first, second, depth], [cells, out]) = (args.ranked(0)?, args.ranked(8)?);
@@ -124,7 +124,7 @@ pub fn lstm(args: &Args, lstm: &Lstm) -> Result<Type> {
             17 => args.expect_shape(i, &[out])?,
             _ => {
                 let batch = if lstm.time_major { second } else { first };
-                let needed = batch.times(if i == 18 { out } else { cells });
+                let needed = batch.times(if i == Lstm::OUTPUT_STATE { out } else { cells });
                 agree(
                     "the sizes of the LSTM's state and of its batch",
                     args.dims(i).map_or(Dim::OPEN, product),

@@ -99,3 +99,9 @@ pub struct Lstm {
     /// In the integer form, five types that carry the scales of the gates and the hidden value.
     pub intermediates: Vec<Type>,
 }
+
+/// The positions of the operands that last from one run to the next.
+impl Lstm {
+    pub const OUTPUT_STATE: usize = 18;
+    pub const CELL_STATE: usize = 19;
+}

@@ -67,7 +67,7 @@ pub enum Op {
     LogSoftmax,
     L2Normalization,
     Lrn(Lrn),
-    /// UNIDIRECTIONAL_SEQUENCE_LSTM, with 20 or 24 operands. Operands 18 and 19 are state.
+    /// UNIDIRECTIONAL_SEQUENCE_LSTM, with 20 or 24 operands.
     Lstm(Arc<Lstm>),
 
     // Reductions.

@@ -2,7 +2,7 @@
 
 use super::Rewriter;
 use super::layers::{bias_floor, covering};
-use crate::roles::{LSTM_CELL_STATE, LSTM_OUTPUT_STATE, weight_operands};
+use crate::roles::weight_operands;
 use crate::weights::WeightFormat;
 use crate::{Affine, IntType, QuantError, Range, Result};
 use std::sync::Arc;
@@ -38,7 +38,7 @@ impl Rewriter<'_> {
             let stored = self.new_weights(node, weights, format, &planned)?;
             self.graph.set_input(node.id, weights.operand, stored);
         }
-        for (operand, grid) in [(LSTM_OUTPUT_STATE, result), (LSTM_CELL_STATE, self.cell_grid(node, options))] {
+        for (operand, grid) in [(Lstm::OUTPUT_STATE, result), (Lstm::CELL_STATE, self.cell_grid(node, options))] {
             let state = node.inputs[operand];
             self.graph.set_type(state, grid.ty(self.float.shape(state)));
         }
@@ -48,7 +48,7 @@ impl Rewriter<'_> {
     }
 
     fn cell_grid(&self, node: &Node, options: &Lstm) -> Affine {
-        let seen = self.plan[node.inputs[LSTM_CELL_STATE]].range.magnitude() * CELL_HEADROOM;
+        let seen = self.plan[node.inputs[Lstm::CELL_STATE]].range.magnitude() * CELL_HEADROOM;
         let magnitude = if options.cell_clip > 0.0 { seen.min(options.cell_clip) } else { seen };
         let power = CELL_MAGNITUDES.clamp(magnitude).log2().ceil().exp2();
         Affine::fixed(IntType::Int16, Range::around_zero(power))

@@ -2,10 +2,10 @@
 
 use super::visible::Sight;
 use super::{GraphPlan, Plan, ValuePlan, bounds};
-use crate::roles::{LSTM_CELL_STATE, data_operands, is_real, only_selects, real_results};
+use crate::roles::{data_operands, is_real, only_selects, real_results};
 use crate::statistics::Observations;
 use crate::{Range, Recipe, Statistics};
-use tflc_ir::op::Grid;
+use tflc_ir::op::{Grid, Lstm};
 use tflc_ir::{Graph, Module, Node, NodeId, Op, ValueId};
 
 pub(super) fn assign(plan: &mut Plan, module: &Module, recipe: &Recipe, statistics: Option<&Statistics>) {
@@ -60,7 +60,7 @@ fn forward(plan: &mut GraphPlan, graph: &Graph, order: &[NodeId], observed: Obse
                 plan[node.outputs[0]] = trained_value(grid);
             }
             Op::Lstm(_) => {
-                let cell = node.inputs[LSTM_CELL_STATE];
+                let cell = node.inputs[Lstm::CELL_STATE];
                 held[cell.index()] = known(plan, cell).unwrap_or(Range::ALL);
             }
             _ => {}

@@ -8,7 +8,6 @@ use crate::job::Job;
 use crate::plan::Plan;
 use crate::statistics::Detail;
 use crate::{Range, Recipe, Result, Statistics, entry};
-use std::borrow::Cow;
 use std::sync::Arc;
 use tflc_ir::{Graph, Module, NodeId, ValueId};
 use tflc_runtime::Samples;
@@ -23,7 +22,7 @@ pub struct Candidate {
 impl Candidate {
     pub fn adopt(self, job: &mut Job) -> Plan {
         job.module = self.module;
-        job.statistics = self.statistics.map(|statistics| Cow::Owned(Arc::unwrap_or_clone(statistics)));
+        job.statistics = self.statistics;
         self.plan
     }
 }
@@ -53,8 +52,7 @@ struct Draft<'a> {
 
 impl<'a> Workshop<'a> {
     pub fn new(job: &'a Job<'a>, split: Option<&'a Split<'a>>, settings: &Settings) -> Result<Self> {
-        let statistics = job.statistics.as_deref().cloned().map(Arc::new);
-        let mut workshop = Self { job, split, rebuilt: (job.module.clone(), 0), statistics };
+        let mut workshop = Self { job, split, rebuilt: (job.module.clone(), 0), statistics: job.statistics.clone() };
         if settings.transformers && settings.normalizes && workshop.can_measure() {
             workshop.rebuilt.1 = transformer::rebuild_layer_norms(&mut workshop.rebuilt.0, &job.plan()?)?;
         }
@@ -189,7 +187,7 @@ impl Draft<'_> {
                 let (rerun, mut statistics) = (counted.with(&split.judging), Arc::unwrap_or_clone(before));
                 ranges.into_iter().for_each(|(value, range)| statistics.set_range(entry(&self.module), value, range));
                 let detail = |at| detail(rerun.index(at));
-                statistics.revisit(&Statistics::gather(&self.module, &rerun, &detail, workshop.job.progress)?)?;
+                statistics.revisit(&Statistics::gather(&self.module, &rerun, &detail, workshop.job.progress)?);
                 Some(Arc::new(statistics))
             }
             _ => workshop.measure(&self.module, detail)?,

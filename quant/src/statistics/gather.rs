@@ -50,7 +50,7 @@ impl Statistics {
         let reached = |values: Vec<Option<Observed>>| {
             (0..).zip(values).filter_map(|(id, seen)| Some((ValueId(id), seen?))).collect()
         };
-        Ok(Self { model: None, samples: samples.len() as u64, graphs: total.into_iter().map(reached).collect() })
+        Ok(Self { samples: samples.len() as u64, graphs: total.into_iter().map(reached).collect() })
     }
 }
 

@@ -1,25 +1,23 @@
 //! What the activations of a model held on some samples.
 
 mod channels;
-mod file;
 mod gather;
 mod histogram;
+mod keys;
 mod observed;
+mod saved;
 
 pub use channels::Channels;
-pub(crate) use file::fingerprint;
 pub use histogram::Histogram;
 pub(crate) use observed::Detail;
 pub use observed::Observed;
+pub use saved::SavedStatistics;
 
-use crate::{QuantError, Result};
 use tflc_ir::{GraphId, ValueId};
 
-/// Statistics merge exactly: any split of the samples, in any order, gives the same ones.
+/// Of one module, by the ids of its values.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Statistics {
-    /// The [`fingerprint`] of the model, for statistics that outlive one conversion.
-    pub(crate) model: Option<String>,
     samples: u64,
     /// For each graph, the values that a sample reached, in the order of their ids.
     graphs: Vec<Vec<(ValueId, Observed)>>,
@@ -45,20 +43,8 @@ impl Statistics {
     }
 
     /// Adds the statistics of a second pass over some of the same samples.
-    pub(crate) fn revisit(&mut self, again: &Self) -> Result<()> {
-        let samples = self.samples;
-        self.merge(again)?;
-        self.samples = samples;
-        Ok(())
-    }
-
-    /// Adds the statistics of other samples of the same model.
-    pub fn merge(&mut self, other: &Self) -> Result<()> {
-        if self.model != other.model || self.graphs.len() != other.graphs.len() {
-            return Err(QuantError::OtherModel);
-        }
-        self.samples = self.samples.saturating_add(other.samples);
-        for (own, others) in self.graphs.iter_mut().zip(&other.graphs) {
+    pub(crate) fn revisit(&mut self, again: &Self) {
+        for (own, others) in self.graphs.iter_mut().zip(&again.graphs) {
             own.extend_from_slice(others);
             // The stable sort merges two sorted runs in linear time.
             own.sort_by_key(|(value, _)| *value);
@@ -70,7 +56,6 @@ impl Statistics {
                 same
             });
         }
-        Ok(())
     }
 }
 

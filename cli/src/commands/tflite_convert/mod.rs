@@ -26,7 +26,7 @@ pub fn run(args: Args, console: &Console) -> Result<Outcome> {
     converter.pipeline.keep_modules = !drawings.is_empty();
     let converted = converter.import(&model).and_then(|mut module| {
         converter.settings.recipe = scheme::prepare(&args, &mut module, console)?;
-        converter.finish(module, None)
+        converter.finish(&model, module, None)
     });
     drawings.iter().try_for_each(|folder| converter.dump(folder, "dot", |module| Dot(module).to_string()))?;
     let conversion = converted?;

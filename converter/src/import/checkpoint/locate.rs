@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::import::{ImportError, read};
 
-pub(super) fn with_suffix(prefix: &Path, suffix: &str) -> PathBuf {
+pub(crate) fn with_suffix(prefix: &Path, suffix: &str) -> PathBuf {
     let mut path = prefix.as_os_str().to_owned();
     path.push(suffix);
     path.into()

@@ -17,8 +17,7 @@ use tflc_schema::tensorflow::{BundleEntryProto, BundleHeaderProto, DataType, Tra
 
 use super::read::{self, wire};
 use super::{ImportError, proto};
-pub(super) use locate::locate;
-use locate::with_suffix;
+pub(super) use locate::{locate, with_suffix};
 use slice::Slice;
 pub(super) use table::is_index;
 

@@ -85,7 +85,7 @@ fn replace(b: &mut Builder, node: &Node, Found { cell, input, batch, results }: 
             operands[first + position] = b.constant(tensor);
         }
     }
-    for state in &mut operands[18..20] {
+    for state in &mut operands[Lstm::OUTPUT_STATE..=Lstm::CELL_STATE] {
         *state = b.graph.add_state(Type::new(DType::F32, Shape::fixed(&[batch, cell.units])));
     }
     let output = b.op(Op::Lstm(Lstm { time_major, ..Lstm::default() }.into()), &operands)?;

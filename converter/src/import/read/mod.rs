@@ -14,7 +14,7 @@ use prost::Message;
 use tflc_ir::limits::MAX_INLINED_NODES;
 use tflc_schema::tensorflow::{MetaGraphDef, SavedModel};
 
-use super::ImportError;
+use super::{ImportError, ImportOptions, checkpoint};
 pub(super) use detect::Container;
 use detect::Content;
 
@@ -32,6 +32,22 @@ pub struct TensorFlowModel {
     pub(super) meta_graphs: Vec<MetaGraphDef>,
     /// The file that held the graph. Variables and assets lie beside it.
     pub(super) path: Option<PathBuf>,
+    pub(super) bytes: Bytes,
+}
+
+impl TensorFlowModel {
+    pub(super) fn folder(&self) -> Option<&Path> {
+        self.path.as_deref()?.parent()
+    }
+
+    pub(super) fn checkpoint_prefix(&self, options: &ImportOptions) -> Result<Option<PathBuf>, ImportError> {
+        Ok(match (&options.checkpoint, self.container) {
+            (Some(path), _) => Some(checkpoint::locate(path)?),
+            (None, Container::SavedModel) => self.folder().map(|folder| folder.join("variables/variables")),
+            (None, Container::MetaGraph) => self.path.as_ref().and_then(|path| checkpoint::locate(path).ok()),
+            (None, Container::GraphDef) => None,
+        })
+    }
 }
 
 /// Opens a model file or a SavedModel folder.
@@ -54,7 +70,7 @@ pub fn parse(bytes: Bytes) -> Result<ModelFile, ImportError> {
     check_node_count(container, &binary)?;
     let meta_graphs = decode(container, binary)
         .map_err(|error| ImportError::invalid(format!("the {} is corrupt: {error}", container.name())))?;
-    Ok(ModelFile::TensorFlow(TensorFlowModel { container, meta_graphs, path: None }))
+    Ok(ModelFile::TensorFlow(TensorFlowModel { container, meta_graphs, path: None, bytes }))
 }
 
 /// A node takes two bytes of a file at least, and a hundred once it is decoded.

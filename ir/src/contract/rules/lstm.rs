@@ -2,21 +2,20 @@
 
 use super::grids::describe;
 use crate::contract::{Platform, Rule, Site, Target, Violation};
+use crate::op::Lstm;
 use crate::{DType, Op, Source};
 
 const PROJECTION: usize = 16;
-const OUTPUT_STATE: usize = 18;
-const CELL_STATE: usize = 19;
 
 pub fn integer(site: Site, Platform { target, .. }: Platform) -> Option<Violation> {
     let Op::Lstm(lstm) = site.op() else { return None };
     let is_state =
         |operand| site.node.input(operand).is_some_and(|value| matches!(site.graph.value(value).source, Source::State));
-    if !(is_state(OUTPUT_STATE) && is_state(CELL_STATE)) {
+    if !(is_state(Lstm::OUTPUT_STATE) && is_state(Lstm::CELL_STATE)) {
         return Some(Violation::at(site, Rule::Layout, "its state is not in variable tensors"));
     }
     site.data().quant.as_ref()?;
-    let (result, cell) = (site.result()?, site.input(CELL_STATE));
+    let (result, cell) = (site.result()?, site.input(Lstm::CELL_STATE));
     let is_cell_grid =
         |(scale, zero): (f32, i32)| zero == 0 && (9..=15).any(|bits| (scale * 2f32.powi(bits) - 1.0).abs() < 1e-3);
     let hidden = lstm.intermediates.get(4).filter(|_| site.node.input(PROJECTION).is_none());
@@ -26,8 +25,12 @@ pub fn integer(site: Site, Platform { target, .. }: Platform) -> Option<Violatio
             cell.dtype,
             describe(cell)
         )
-    } else if site.input(OUTPUT_STATE).quant != result.quant {
-        format!("its output state has {}, but its result {}", describe(site.input(OUTPUT_STATE)), describe(result))
+    } else if site.input(Lstm::OUTPUT_STATE).quant != result.quant {
+        format!(
+            "its output state has {}, but its result {}",
+            describe(site.input(Lstm::OUTPUT_STATE)),
+            describe(result)
+        )
     } else if target == Target::Litert && lstm.intermediates.len() != 5 {
         format!("it has {} intermediates, where LiteRT needs 5", lstm.intermediates.len())
     } else {

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 
-use crate::import::checkpoint::{self, Checkpoint};
-use crate::import::read::{self, Container};
+use crate::import::checkpoint::Checkpoint;
+use crate::import::read;
 use crate::import::{ImportError, ImportOptions, TensorFlowModel};
 
 type Result<T> = std::result::Result<T, ImportError>;
@@ -21,13 +21,7 @@ pub(in crate::import::walk) struct Stored {
 
 impl Stored {
     pub fn new(model: &TensorFlowModel, options: &ImportOptions) -> Result<Self> {
-        let folder = model.path.as_deref().and_then(Path::parent).map(Path::to_owned);
-        let prefix = match (&options.checkpoint, model.container) {
-            (Some(path), _) => Some(checkpoint::locate(path)?),
-            (None, Container::SavedModel) => folder.as_ref().map(|folder| folder.join("variables/variables")),
-            (None, Container::MetaGraph) => model.path.as_ref().and_then(|path| checkpoint::locate(path).ok()),
-            (None, Container::GraphDef) => None,
-        };
+        let (folder, prefix) = (model.folder().map(Path::to_owned), model.checkpoint_prefix(options)?);
         Ok(Self { folder, prefix, checkpoint: None, keys_by_variable: None })
     }
 
