@@ -3,6 +3,8 @@
 //! Where those overflow or shift out of range, the results here are merely free of panics.
 
 pub mod functions;
+#[cfg(target_arch = "x86_64")]
+mod rectified;
 pub mod requantize;
 pub mod tables;
 

@@ -1,5 +1,7 @@
 //! From the sums of a weighted layer to its quantized results.
 
+#[cfg(target_arch = "x86_64")]
+use super::rectified::Rectified;
 use super::{Multiplier, high_product, rounding_shift};
 use crate::math::Clamp;
 use crate::math::simd::widely_vectorized;
@@ -42,6 +44,9 @@ pub struct Requantizer {
     /// For `Rounding::Twice`, the channels of `period` results, in groups that fill vectors.
     groups: Vec<Group>,
     period: usize,
+    /// A quicker way to the same results.
+    #[cfg(target_arch = "x86_64")]
+    rectified: Option<Rectified>,
     zero_point: i32,
     /// Without the zero point.
     clamp: Clamp<i32>,
@@ -63,7 +68,18 @@ impl Requantizer {
         bias.resize(factors.len(), 0);
         let clamp = Clamp { min: clamp.min.saturating_sub(zero_point), max: clamp.max.saturating_sub(zero_point) };
         let multipliers = factors.iter().map(|&factor| Multiplier::new(factor)).collect();
-        Self { rounding, bias, factors, multipliers, groups: Vec::new(), period: 1, zero_point, clamp }
+        Self {
+            rounding,
+            bias,
+            factors,
+            multipliers,
+            groups: Vec::new(),
+            period: 1,
+            #[cfg(target_arch = "x86_64")]
+            rectified: None,
+            zero_point,
+            clamp,
+        }
     }
 
     /// Prepares for [`Self::apply`], on sums that are each too large by `excess`.
@@ -85,6 +101,10 @@ impl Requantizer {
             let rows = if channels < 16 * GROUP { GROUP >> channels.trailing_zeros().min(GROUP.ilog2()) } else { 1 };
             self.groups = (0..(rows * channels).div_ceil(GROUP)).map(group).collect();
             self.period = rows * channels;
+            #[cfg(target_arch = "x86_64")]
+            {
+                self.rectified = Rectified::new(&self.bias, &self.multipliers, self.clamp, self.zero_point);
+            }
         }
         self
     }
@@ -92,6 +112,10 @@ impl Requantizer {
     /// The results for whole rows of 32-bit sums.
     pub fn apply<T: Stored>(&self, sums: &[i32], out: &mut [T]) {
         let out = &mut out[..sums.len()];
+        #[cfg(target_arch = "x86_64")]
+        if let Some(rectified) = &self.rectified {
+            return rectified.apply(sums, out);
+        }
         widely_vectorized(
             #[inline(always)]
             || match self.rounding {
@@ -166,4 +190,31 @@ fn nearest(real: f64, clamp: Clamp<i32>) -> i32 {
     let rounded = Clamp { min: f64::from(clamp.min), max: f64::from(clamp.max) }.apply(real.round());
     // Adding 1.5 * 2^52 leaves the integer in the low bits, which vectorises where a saturating cast does not.
     (rounded + 6_755_399_441_055_744.0).to_bits() as i32
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn vectors_round_as_one_multiplier_does() {
+        let rng = &mut fastrand::Rng::with_seed(0);
+        for channels in [1, 3, 16, 24, GROUP, 144, 600].repeat(16) {
+            let (exponents, min) = (-34..[0, 3][rng.usize(..2)], [5, -30_000][rng.usize(..2)]);
+            // Powers of two give ties.
+            let factor = |_| 2f64.powi(rng.i32(exponents.clone())) * if rng.bool() { 1.0 } else { 1.0 + rng.f64() };
+            let factors: Vec<f64> = (0..channels).map(factor).collect();
+            let sums: Vec<i32> = (0..7 * channels).map(|_| rng.i32(..) >> rng.u32(..32)).collect();
+            let clamp = Clamp { min, max: 30_000 };
+            let code = |(&sum, &factor): (&i32, &f64)| {
+                clamp.apply(Multiplier::new(factor).apply(sum).saturating_add(5)) as i16
+            };
+            let expected: Vec<i16> = sums.iter().zip(factors.iter().cycle()).map(code).collect();
+            let mut actual = vec![0i16; sums.len()];
+            Requantizer::new(Rounding::Twice, factors, Vec::new(), 5, clamp)
+                .for_narrow_sums(0)
+                .apply(&sums, &mut actual);
+            assert_eq!(actual, expected);
+        }
+    }
 }

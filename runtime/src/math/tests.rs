@@ -14,6 +14,15 @@ use super::window::{Axis, Window};
 use super::winograd::Winograd;
 use super::{Clamp, strides};
 
+/// All that this processor can run.
+fn instruction_sets() -> Vec<Isa> {
+    match Isa::best() {
+        #[cfg(target_arch = "x86_64")]
+        Isa::Avx512 => vec![Isa::Portable, Isa::Avx2, Isa::Avx512],
+        best => vec![Isa::Portable, best],
+    }
+}
+
 /// Small integers, so that float sums are exact in any order.
 fn integers(rng: &mut Rng, len: usize) -> Vec<f32> {
     (0..len).map(|_| f32::from(rng.i8(-9..10))).collect()
@@ -82,7 +91,7 @@ const CLAMP: Clamp<f32> = Clamp { min: -200.0, max: 300.0 };
 #[test]
 fn convolution_equals_its_definition() {
     let rng = &mut Rng::with_seed(1);
-    for isa in [Isa::Portable, Isa::best()].repeat(60) {
+    for isa in instruction_sets().repeat(60) {
         let (groups, depth, columns) = (rng.usize(1..3), rng.usize(1..6), rng.usize(1..80));
         let window = any_window(rng, groups * depth);
         let input = integers(rng, window.input_pixels() * window.channels);
@@ -106,14 +115,14 @@ fn convolution_equals_its_definition() {
 #[test]
 fn skipping_zeros_changes_no_sum() {
     let rng = &mut Rng::with_seed(7);
-    for (trial, isa) in [Isa::Portable, Isa::best()].repeat(12).into_iter().enumerate() {
+    for (trial, isa) in instruction_sets().repeat(12).into_iter().enumerate() {
         let (depth, columns) = (rng.usize(64..70), rng.usize(64..90));
         let window = any_window(rng, depth);
         let mut input = integers(rng, window.input_pixels() * depth);
         input.iter_mut().filter(|_| rng.u8(..10) > 0).for_each(|value| *value = 0.0);
         let mut filter = integers(rng, columns * window.taps() * depth);
         // Zero times infinity is NaN, and must stay so.
-        filter[0] = if trial < 4 { f32::INFINITY } else { 1.0 };
+        filter[0] = if trial < 6 { f32::INFINITY } else { 1.0 };
         let layout = Layout::by_column(columns, window.taps() * depth);
         let packed = || Packed::<f32>::from_words(isa, bytemuck::cast_slice(&filter), layout, 1);
         let [all, skipped] = [packed(), packed().skipping_zeros()].map(|packed| {
@@ -128,7 +137,7 @@ fn skipping_zeros_changes_no_sum() {
 #[test]
 fn depthwise_equals_its_definition() {
     let rng = &mut Rng::with_seed(2);
-    for isa in [Isa::Portable, Isa::best()].repeat(60) {
+    for isa in instruction_sets().repeat(60) {
         let channels = rng.usize(1..90);
         let mut window = any_window(rng, channels);
         if rng.bool() {
@@ -182,7 +191,7 @@ fn extreme_bytes(rng: &mut Rng, len: usize) -> Vec<u8> {
 #[test]
 fn integer_convolutions_are_exact_at_the_extremes() {
     let rng = &mut Rng::with_seed(4);
-    for isa in [Isa::Portable, Isa::best()].repeat(30) {
+    for isa in instruction_sets().repeat(30) {
         let (groups, depth, columns) = (rng.usize(1..3), rng.usize(1..10), rng.usize(1..80));
         let (window, channels) = (any_window(rng, groups * depth), groups * columns);
         let bytes = &extreme_bytes(rng, window.input_pixels() * window.channels);
@@ -205,7 +214,7 @@ fn integer_convolutions_are_exact_at_the_extremes() {
 #[test]
 fn products_of_bytes_equal_those_of_shorts_when_transposed_or_batched() {
     let rng = &mut Rng::with_seed(6);
-    for isa in [Isa::Portable, Isa::best()].repeat(20) {
+    for isa in instruction_sets().repeat(20) {
         let (rows, depth, channels) = (rng.usize(1..9), rng.usize(1..10), rng.usize(1..20));
         let window = any_window(rng, channels);
         let layers = [

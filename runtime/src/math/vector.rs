@@ -6,7 +6,7 @@ use rten_simd::SimdUnaryOp;
 use rten_vecmath::Exp;
 
 use super::Clamp;
-use super::simd::vectorized;
+use super::simd::{vectorized, widely_vectorized};
 
 /// Independent accumulators: enough to hide the latency of four AVX2 vectors.
 const LANES: usize = 32;
@@ -14,7 +14,7 @@ const LANES: usize = 32;
 /// Writes `f` of each input to `out`, in a loop compiled for `f`.
 #[inline(always)]
 pub fn map<T: Copy, U>(input: &[T], out: &mut [U], f: impl Fn(T) -> U) {
-    vectorized(
+    widely_vectorized(
         #[inline(always)]
         move || out.iter_mut().zip(input).for_each(|(out, &x)| *out = f(x)),
     );
