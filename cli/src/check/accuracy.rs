@@ -18,14 +18,7 @@ pub fn check(
 ) -> Result<()> {
     let kernels = kernels_of(report.target);
     let progress = |stage: &str, done, total| monitor.progress(stage, done, total);
-    if let Some(signature) =
-        module.signatures.iter().find(|signature| signature.graph == entry(module) && module.signatures.len() > 1)
-    {
-        monitor.warn(&format!(
-            "only the signature {} is compared; --signature picks another",
-            text::names([&*signature.key])
-        ));
-    }
+    warn_of_other_signatures(module, monitor);
     let mut lost = Vec::new();
     let compared = match comparison {
         Comparison::Reference { model, data } => {
@@ -69,6 +62,14 @@ pub fn check(
     apply_budgets(&outputs, &closeness, options, report);
     report.outputs = outputs;
     Ok(())
+}
+
+fn warn_of_other_signatures(module: &Module, monitor: &dyn Monitor) {
+    let compared = module.signatures.iter().find(|signature| signature.graph == entry(module));
+    if let Some(signature) = compared.filter(|_| module.signatures.len() > 1) {
+        let name = text::names([&*signature.key]);
+        monitor.warn(&format!("only the signature {name} is compared; --signature picks another"));
+    }
 }
 
 fn lacks_kernel(error: &tflc_runtime::Error) -> bool {

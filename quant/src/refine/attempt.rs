@@ -16,6 +16,8 @@ use tflc_runtime::Samples;
 pub struct Candidate {
     pub module: Module,
     pub plan: Plan,
+    /// Whether equalization has changed anything.
+    pub equalized: bool,
     statistics: Option<Arc<Statistics>>,
 }
 
@@ -67,7 +69,7 @@ impl<'a> Workshop<'a> {
     /// The plan of `--effort low`.
     pub fn plain(&self) -> Result<Candidate> {
         let plan = Plan::new(&self.job.module, self.job.recipe, &self.job.trained, self.statistics.as_deref())?;
-        Ok(Candidate { module: self.job.module.clone(), plan, statistics: self.statistics.clone() })
+        Ok(Candidate { module: self.job.module.clone(), plan, equalized: false, statistics: self.statistics.clone() })
     }
 
     pub fn attempt(&self, settings: &Settings) -> Result<Candidate> {
@@ -75,12 +77,12 @@ impl<'a> Workshop<'a> {
         if settings.sensitive_layers {
             draft.choose_eight_bit_layers()?;
         }
-        draft.equalize_and_measure()?;
+        let equalized = draft.equalize_and_measure()?;
         let mut plan = draft.plan()?;
         draft.clip(&mut plan);
         draft.fit(&mut plan)?;
         plan.notes.extend(draft.notes);
-        Ok(Candidate { module: draft.module, plan, statistics: draft.statistics })
+        Ok(Candidate { module: draft.module, plan, equalized, statistics: draft.statistics })
     }
 
     fn draft(&'a self, settings: &'a Settings) -> Draft<'a> {
@@ -150,9 +152,9 @@ impl Draft<'_> {
         Ok(())
     }
 
-    /// Histograms are taken last, because equalizing changes them.
-    fn equalize_and_measure(&mut self) -> Result<()> {
-        let Some(before) = self.statistics.clone().filter(|_| self.workshop.can_measure()) else { return Ok(()) };
+    /// Histograms are taken last, because equalizing changes them. Says whether it has changed anything.
+    fn equalize_and_measure(&mut self) -> Result<bool> {
+        let Some(before) = self.statistics.clone().filter(|_| self.workshop.can_measure()) else { return Ok(false) };
         let mut equalized = Equalized { groups: 0, ranges: Some(Vec::new()), limits: Vec::new() };
         let (id, mut plan) = (entry(&self.module), self.plan()?);
         if self.settings.equalization && self.workshop.can_change_weights() {
@@ -166,7 +168,8 @@ impl Draft<'_> {
             products = transformer::split_attention(self.module.graph_mut(id), &plan[id])?;
         }
         self.note(products, "products of attention split");
-        self.measure_again(before, equalized.ranges.filter(|_| products == 0), equalized.groups + products > 0)
+        self.measure_again(before, equalized.ranges.filter(|_| products == 0), equalized.groups + products > 0)?;
+        Ok(equalized.groups > 0)
     }
 
     /// Takes histograms, and brings the statistics up to date if the model has `changed`. `ranges` has all changes, if given.

@@ -81,9 +81,13 @@ impl Trial {
 /// The first of ever simpler sets of methods that does better than none.
 fn best_of(workshop: &Workshop, all: Settings, judge: &Judge, samples: &str) -> Result<Candidate> {
     let mut best = Trial::new(workshop.plain()?, judge)?;
-    let (plain_db, mut chosen) = (best.db, None);
+    let (plain_db, mut chosen, mut same_as_last) = (best.db, None, None);
     for (settings, remark) in ever_simpler(all).into_iter().filter(|_| plain_db < judge::EXACT_DB) {
+        if same_as_last == Some(settings) {
+            continue;
+        }
         let trial = Trial::new(workshop.attempt(&settings)?, judge)?;
+        same_as_last = (!trial.candidate.equalized).then_some(Settings { equalization: false, ..settings });
         // A tiny gain on so few samples is chance.
         if trial.db >= best.db + LEAST_GAIN_DB {
             (best, chosen) = (trial, Some((settings, remark)));

@@ -36,28 +36,7 @@ impl<'m> Walker<'m> {
             Variable { initial: given.clone(), given, types }
         };
         let mut variables: Vec<_> = arguments.into_iter().map(variable).collect();
-        if self.outer.is_empty() {
-            self.retries = 0;
-        }
-        let (graphs, raised) = (self.graphs.len(), self.blockers.raised.len());
-        let (mut scope, results) = loop {
-            self.graphs.truncate(graphs);
-            self.blockers.raised.truncate(raised);
-            let (scope, arguments) = self.enter("body", &variables);
-            let (mut scope, mut results) = self.within(scope, |walker| body(walker, arguments.clone()))?;
-            if results.len() != variables.len() {
-                return Err(Stop::invalid("its body has not as many results as arguments"));
-            }
-            if !self.revise(&mut variables, &mut scope, &arguments, &mut results)? {
-                break (scope, results);
-            }
-            self.retries += 1;
-            if self.retries > MAX_RETRIES {
-                let cause =
-                    format!("settling the shapes in nested loops takes more than the limit of {MAX_RETRIES} passes");
-                return Err(ImportError::invalid(cause).into());
-            }
-        };
+        let (mut scope, results) = self.settle_body(&mut variables, body)?;
         for (variable, result) in variables.iter_mut().zip(&results) {
             // A variable that has failed may have met more blockers in the body.
             if let Some(poison) = self.blockers.join([&variable.initial, result].into_iter().filter_map(Value::poison))
@@ -85,6 +64,32 @@ impl<'m> Walker<'m> {
                 Err(Stop::Poisoned(self.blockers.join(poisons).unwrap_or(poison)))
             }
             Err(stop) => Err(stop),
+        }
+    }
+
+    /// Walks the body until what is assumed of the variables holds for its results.
+    fn settle_body(&mut self, variables: &mut [Variable], body: &Walk<'_, 'm>) -> Result<(Scope, Vec<Value>)> {
+        if self.outer.is_empty() {
+            self.retries = 0;
+        }
+        let (graphs, raised) = (self.graphs.len(), self.blockers.raised.len());
+        loop {
+            self.graphs.truncate(graphs);
+            self.blockers.raised.truncate(raised);
+            let (scope, arguments) = self.enter("body", variables);
+            let (mut scope, mut results) = self.within(scope, |walker| body(walker, arguments.clone()))?;
+            if results.len() != variables.len() {
+                return Err(Stop::invalid("its body has not as many results as arguments"));
+            }
+            if !self.revise(variables, &mut scope, &arguments, &mut results)? {
+                return Ok((scope, results));
+            }
+            self.retries += 1;
+            if self.retries > MAX_RETRIES {
+                let cause =
+                    format!("settling the shapes in nested loops takes more than the limit of {MAX_RETRIES} passes");
+                return Err(ImportError::invalid(cause).into());
+            }
         }
     }
 
