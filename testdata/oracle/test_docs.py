@@ -34,7 +34,9 @@ def test_commands_work(page, tmp_path):
             folder /= line.removeprefix("cd ")
             continue
         script = re.sub("^tflc", '"$TFLC"', line)
-        done = subprocess.run(script, shell=True, cwd=folder, env=environment, capture_output=True, text=True)
+        done = subprocess.run(
+            script, shell=True, cwd=folder, env=environment, capture_output=True, text=True, check=False
+        )
         fails = line.startswith(("tflc check", "tflc diff")) and re.search("FAILED|they differ", shown)
         assert done.returncode == (1 if fails else 0), f"{line}\n{done.stdout}{done.stderr}"
 
