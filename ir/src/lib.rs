@@ -4,6 +4,7 @@
 
 pub mod contract;
 mod cost;
+mod deferred;
 mod dtype;
 mod error;
 mod graph;
@@ -21,6 +22,7 @@ mod text;
 pub mod tflite;
 mod types;
 
+pub use deferred::{Deferred, Formula};
 pub use dtype::{Bool, DType, Element};
 pub use error::{Error, Result};
 pub use graph::Graph;

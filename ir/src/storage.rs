@@ -6,6 +6,8 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use bytes::Bytes;
 
+use crate::Deferred;
+
 /// Little-endian elements. Owned vectors are kept by alignment, so that none is copied.
 #[derive(Clone)]
 pub(crate) enum Storage {
@@ -14,6 +16,7 @@ pub(crate) enum Storage {
     /// One element that stands for all of them.
     Splat([u8; 8]),
     Strings(Arc<[Bytes]>),
+    Deferred(Arc<Deferred>),
     Align1(Arc<Vec<u8>>),
     Align2(Arc<Vec<u16>>),
     Align4(Arc<Vec<u32>>),
@@ -34,6 +37,7 @@ impl Storage {
     pub(crate) fn dense(&self) -> Option<&[u8]> {
         match self {
             Self::View(bytes) => Some(bytes),
+            Self::Deferred(floats) => Some(bytemuck::cast_slice(floats.whole())),
             Self::Align1(values) => Some(values),
             Self::Align2(values) => Some(bytemuck::cast_slice(values)),
             Self::Align4(values) => Some(bytemuck::cast_slice(values)),

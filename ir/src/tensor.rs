@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::sync::Arc;
 
 use bytemuck::Pod;
 use bytes::Bytes;
@@ -11,7 +12,7 @@ use num_traits::AsPrimitive;
 
 use crate::shape::element_count;
 use crate::storage::{Storage, elements_of};
-use crate::{Bool, DType, Element, Error, Result, ensure};
+use crate::{Bool, DType, Deferred, Element, Error, Formula, Result, ensure};
 
 /// An immutable array in row-major order. Cloning shares the elements.
 #[derive(Clone)]
@@ -42,6 +43,12 @@ impl Tensor {
         let given = storage.dense().map_or(0, <[u8]>::len);
         ensure!(given == needed, "a {dtype} tensor of shape {shape:?} needs {needed} bytes, but has {given}");
         Ok(Self { dtype, shape: shape.to_vec(), storage })
+    }
+
+    /// Floats that take no memory until they are all read at once.
+    pub fn from_formula(shape: &[usize], formula: impl Formula + 'static) -> Result<Self> {
+        let floats = Deferred::new(Box::new(formula), element_count(shape)?);
+        Ok(Self { dtype: DType::F32, shape: shape.to_vec(), storage: Storage::Deferred(Arc::new(floats)) })
     }
 
     pub fn from_strings(shape: &[usize], strings: Vec<Bytes>) -> Result<Self> {
@@ -117,6 +124,10 @@ impl Tensor {
     /// Whether one stored element stands for all, so that reading the tensor allocates.
     pub fn is_splat(&self) -> bool {
         matches!(self.storage, Storage::Splat(_))
+    }
+
+    pub fn deferred(&self) -> Option<&Deferred> {
+        if let Storage::Deferred(floats) = &self.storage { Some(floats) } else { None }
     }
 
     /// The same elements under another shape.

@@ -3,6 +3,7 @@
 //! This crate is internal to tflc. The stable API is the `tflc` crate.
 
 mod call;
+mod defer;
 mod draft;
 mod error;
 mod fixed;
@@ -14,6 +15,7 @@ mod resources;
 mod samples;
 mod session;
 
+pub use defer::defer;
 pub use error::{BoxError, Error, Result};
 pub use kernels::{dequantize, evaluate, quantize};
 pub use math::gemm::{Matrix, matmul};

@@ -153,5 +153,8 @@ fn evaluate(op: &Op, operands: &[Option<Tensor>], results: &[Inferred]) -> Resul
         return Ok(Some(vec![element.splat(sizes)?]));
     }
     let operands: Vec<_> = operands.iter().map(Option::as_ref).collect();
+    if let Some(tensor) = tflc_runtime::defer(op, &operands) {
+        return Ok(Some(vec![tensor]));
+    }
     tflc_runtime::evaluate(op, &operands).map(Some).map_err(|error| Refusal::Invalid(error.to_string()))
 }

@@ -3,54 +3,86 @@
 use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
 use std::io::{self, Write};
+use std::ops::Range;
 
 use bytes::Bytes;
 
 use crate::shape::element_count;
-use crate::{DType, Error, Result, Tensor, ensure};
+use crate::{DType, Deferred, Error, Result, Tensor, ensure};
 
 /// Shorter blobs are hashed whole, and shorter splats are spelt out.
 const SHORT: usize = 4096;
 
-/// `bytes`, `repeats` times over. A large splat is never held in memory.
-#[derive(Clone, Debug)]
-pub struct Blob<'a> {
-    bytes: Cow<'a, [u8]>,
-    repeats: usize,
+const FLOAT: usize = size_of::<f32>();
+
+/// Only the first kind is ever held in memory whole.
+#[derive(Clone)]
+pub enum Blob<'a> {
+    Bytes(Cow<'a, [u8]>),
+    Repeated { element: Vec<u8>, repeats: usize },
+    Deferred(&'a Deferred),
 }
 
 impl<'a> Blob<'a> {
     pub fn new(bytes: impl Into<Cow<'a, [u8]>>) -> Self {
-        Self { bytes: bytes.into(), repeats: 1 }
+        Self::Bytes(bytes.into())
     }
 
     pub fn of(tensor: &'a Tensor) -> Result<Self> {
-        Ok(match tensor.dtype() {
-            DType::String => Self::new(pack_strings(tensor)?),
-            DType::I4 => Self::new(pack_nibbles(&tensor.bytes())),
-            _ => match (tensor.is_splat() && tensor.byte_len() > SHORT).then(|| tensor.uniform_element()).flatten() {
-                Some(element) => Self { bytes: element.bytes().into_owned().into(), repeats: tensor.len() },
+        let repeated = || (tensor.is_splat() && tensor.byte_len() > SHORT).then(|| tensor.uniform_element()).flatten();
+        Ok(match (tensor.dtype(), tensor.deferred()) {
+            (DType::String, _) => Self::new(pack_strings(tensor)?),
+            (DType::I4, _) => Self::new(pack_nibbles(&tensor.bytes())),
+            (_, Some(floats)) => Self::Deferred(floats),
+            _ => match repeated() {
+                Some(element) => Self::Repeated { element: element.bytes().into_owned(), repeats: tensor.len() },
                 None => Self::new(tensor.bytes()),
             },
         })
     }
 
     pub fn len(&self) -> usize {
-        self.bytes.len() * self.repeats
+        match self {
+            Self::Bytes(bytes) => bytes.len(),
+            Self::Repeated { element, repeats } => element.len() * repeats,
+            Self::Deferred(floats) => floats.len * FLOAT,
+        }
     }
 
-    pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
-        if self.repeats == 1 {
-            return out.write_all(&self.bytes);
+    /// `scratch` serves one blob after another.
+    pub fn write(&self, out: &mut impl Write, scratch: &mut Vec<f32>) -> io::Result<()> {
+        match self {
+            Self::Bytes(bytes) => out.write_all(bytes),
+            Self::Repeated { element, .. } => {
+                let run = element.repeat(SHORT);
+                pieces(self.len(), run.len()).try_for_each(|piece| out.write_all(&run[..piece.len()]))
+            }
+            Self::Deferred(floats) => pieces(floats.len, floats.piece_len())
+                .try_for_each(|piece| out.write_all(bytemuck::cast_slice(floats.part(piece, scratch)))),
         }
-        let run = self.bytes.repeat(SHORT);
-        (0..self.len()).step_by(run.len()).try_for_each(|done| out.write_all(&run[..run.len().min(self.len() - done)]))
     }
+
+    /// All bytes, or the one element that is repeated.
+    fn stored(&self) -> &[u8] {
+        match self {
+            Self::Bytes(bytes) => bytes,
+            Self::Repeated { element, .. } => element,
+            Self::Deferred(floats) => bytemuck::cast_slice(floats.whole()),
+        }
+    }
+}
+
+fn pieces(len: usize, step: usize) -> impl Iterator<Item = Range<usize>> {
+    (0..len).step_by(step).map(move |start| start..len.min(start + step))
 }
 
 impl PartialEq for Blob<'_> {
     fn eq(&self, other: &Self) -> bool {
-        self.repeats == other.repeats && (std::ptr::eq(&*self.bytes, &*other.bytes) || self.bytes == other.bytes)
+        match (self, other) {
+            (Self::Deferred(a), Self::Deferred(b)) if std::ptr::eq(*a, *b) => true,
+            _ if self.len() != other.len() => false,
+            _ => std::ptr::eq(self.stored(), other.stored()) || self.stored() == other.stored(),
+        }
     }
 }
 
@@ -59,10 +91,16 @@ impl Eq for Blob<'_> {}
 /// Samples long blobs, so that finding equal weights does not read them all.
 impl Hash for Blob<'_> {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        const PIECES: usize = 16;
+        const PIECES: usize = 4;
         state.write_usize(self.len());
-        for piece in self.bytes.chunks(self.bytes.len().div_ceil(PIECES).max(1)) {
-            state.write(&piece[..piece.len().min(SHORT / PIECES)]);
+        let (len, mut scratch) = (self.len(), Vec::new());
+        for piece in pieces(len, len.div_ceil(PIECES).max(1).next_multiple_of(FLOAT)) {
+            let (start, end) = (piece.start, piece.end.min(piece.start + SHORT / PIECES));
+            state.write(match self {
+                Self::Bytes(bytes) => &bytes[start..end],
+                Self::Repeated { element, .. } => element,
+                Self::Deferred(floats) => bytemuck::cast_slice(floats.part(start / FLOAT..end / FLOAT, &mut scratch)),
+            });
         }
     }
 }
@@ -113,4 +151,35 @@ fn unpack_strings(buffer: &Bytes) -> Option<Vec<Bytes>> {
     let word = |index: usize| Some(u32::from_le_bytes(*buffer.get(4 * index..)?.first_chunk()?) as usize);
     let string = |index| Some(buffer.slice_ref(buffer.get(word(index + 1)?..word(index + 2)?)?));
     (0..word(0).unwrap_or(0)).map(string).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    struct Counting;
+
+    impl crate::Formula for Counting {
+        fn row_len(&self) -> usize {
+            301
+        }
+
+        fn fill(&self, start: usize, out: &mut [f32]) {
+            assert!(start.is_multiple_of(301) && out.len().is_multiple_of(301));
+            out.iter_mut().zip(start..).for_each(|(out, index)| *out = index as f32);
+        }
+    }
+
+    #[test]
+    #[allow(clippy::mutable_key_type, reason = "computing the floats changes no hash")]
+    fn deferred_floats_are_written_and_matched_as_stored_ones() {
+        let deferred = Tensor::from_formula(&[999, 301], Counting).unwrap();
+        let stored = Tensor::vector((0..deferred.len()).map(|index| index as f32).collect());
+        let mut written = Vec::new();
+        Blob::of(&deferred).unwrap().write(&mut written, &mut Vec::new()).unwrap();
+        assert!(written == *stored.bytes());
+        assert_eq!(HashSet::from([&deferred, &stored].map(|tensor| Blob::of(tensor).unwrap())).len(), 1);
+    }
 }

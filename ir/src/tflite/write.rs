@@ -122,10 +122,11 @@ fn stream((buffer, head): (&mut [u8], usize), blobs: &[Blob], links: &[Link], mu
     }
     out.write_all(flatbuffer)?;
     end = size;
+    let mut scratch = Vec::new();
     for blob in blobs {
         out.write_all(&[0; ALIGNMENT][..start_after(end) - 4 - end])?;
         out.write_all(&(blob.len() as u32).to_le_bytes())?;
-        blob.write(&mut out)?;
+        blob.write(&mut out, &mut scratch)?;
         end = start_after(end) + blob.len();
     }
     // XNNPACK may read a few bytes past the end of a tensor.

@@ -21,24 +21,48 @@ pub fn transpose(source: &[u8], width: usize, shape: &[usize], order: &[usize], 
     if out.is_empty() {
         return;
     }
-    let from = strides(shape);
-    let to = strides(&order.iter().map(|&axis| shape[axis]).collect::<Vec<_>>());
-    let loops =
-        order.iter().zip(to).map(|(&axis, to)| Loop { len: shape[axis], steps: [from[axis] * width, to * width] });
-    let mut loops = merge_loops(loops);
-    // What stays contiguous is one wide element.
-    let width = loops.pop_if(|last| last.steps[0] == width).map_or(width, |last| last.len * width);
-    match loops.first() {
-        Some(&Loop { len, steps }) if out.len() > PARALLEL_ELEMENTS => {
-            let share = (PARALLEL_ELEMENTS / 4).div_ceil(steps[1]);
-            let share = if steps[0] == width { share.next_multiple_of(BAND) } else { share }.min(len);
-            out.par_chunks_mut(share * steps[1]).enumerate().for_each(|(index, out)| {
-                let mut loops = loops.clone();
-                loops[0].len = out.len() / steps[1];
-                permute(&source[index * share * steps[0]..], width, loops, out);
-            });
+    let how = Transposition::new(width, shape, order);
+    if out.len() <= PARALLEL_ELEMENTS {
+        return how.rows(source, 0, out);
+    }
+    let share = (PARALLEL_ELEMENTS / 4).div_ceil(how.row_bytes());
+    let turns_rows = how.loops.first().is_some_and(|first| first.steps[0] == how.width);
+    let share = if turns_rows { share.next_multiple_of(BAND) } else { share };
+    out.par_chunks_mut(share * how.row_bytes())
+        .enumerate()
+        .for_each(|(index, out)| how.rows(source, index * share, out));
+}
+
+/// The loops that transpose an array that is not empty. A row is what one round of the outermost writes.
+pub struct Transposition {
+    loops: Vec<Loop<2>>,
+    width: usize,
+}
+
+impl Transposition {
+    pub fn new(width: usize, shape: &[usize], order: &[usize]) -> Self {
+        let from = strides(shape);
+        let to = strides(&order.iter().map(|&axis| shape[axis]).collect::<Vec<_>>());
+        let loops =
+            order.iter().zip(to).map(|(&axis, to)| Loop { len: shape[axis], steps: [from[axis] * width, to * width] });
+        let mut loops = merge_loops(loops);
+        // What stays contiguous is one wide element.
+        let width = loops.pop_if(|last| last.steps[0] == width).map_or(width, |last| last.len * width);
+        Self { loops, width }
+    }
+
+    pub fn row_bytes(&self) -> usize {
+        self.loops.first().map_or(self.width, |first| first.steps[1])
+    }
+
+    /// Fills `out` with the rows from `first` on.
+    pub fn rows(&self, mut source: &[u8], first: usize, out: &mut [u8]) {
+        let mut loops = self.loops.clone();
+        if let Some(outermost) = loops.first_mut() {
+            outermost.len = out.len() / self.row_bytes();
+            source = &source[first * outermost.steps[0]..];
         }
-        _ => permute(source, width, loops, out),
+        permute(source, self.width, loops, out);
     }
 }
 
