@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::infer::{Inferred, Operand, infer};
+use crate::node::Few;
 use crate::{
     DType, Dim, Error, Node, NodeId, Op, Origin, Port, Result, Shape, Source, Tensor, Type, Use, Value, ValueId,
 };
@@ -139,7 +140,7 @@ impl Graph {
 
     fn add_value(&mut self, mut ty: Type, source: Source) -> ValueId {
         self.name_open_dims(&mut ty.shape);
-        self.values.push(Value { ty, source, name: None, partial: None, uses: Vec::new(), output_uses: 0 });
+        self.values.push(Value { ty, source, name: None, partial: None, uses: Default::default(), output_uses: 0 });
         ValueId(self.values.len() as u32 - 1)
     }
 
@@ -184,7 +185,7 @@ impl Graph {
     pub fn add_node(&mut self, op: Op, inputs: &[ValueId], results: Vec<Type>, origin: Origin) -> NodeId {
         let id = NodeId(self.nodes.len() as u32);
         let outputs = results.into_iter().map(|ty| self.add_value(ty, Source::Node(id))).collect();
-        self.nodes.push(Node { id, op, inputs: Vec::new(), outputs, origin, use_slots: Vec::new(), removed: false });
+        self.nodes.push(Node { id, op, inputs: Few::new(), outputs, origin, use_slots: Few::new(), removed: false });
         self.set_inputs(id, inputs);
         id
     }
@@ -288,7 +289,7 @@ impl Graph {
         let slots =
             inputs.iter().enumerate().map(|(operand, &value)| self.link(value, Use { node, operand })).collect();
         let node = &mut self.nodes[node.index()];
-        (node.inputs, node.use_slots) = (inputs.to_vec(), slots);
+        (node.inputs, node.use_slots) = (inputs.into(), slots);
     }
 
     fn link(&mut self, value: ValueId, at: Use) -> u32 {

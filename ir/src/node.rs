@@ -1,6 +1,7 @@
 //! The parts of a graph: nodes, the values between them, and named ports.
 
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use crate::infer::Entry;
 use crate::{Op, Origin, Tensor, Type};
@@ -38,17 +39,20 @@ impl ValueId {
     pub const ABSENT: Self = Self(0);
 }
 
+/// Held in place up to the usual length. On the heap, a large graph's lists scatter, and each costs a cache miss.
+pub type Few<T> = SmallVec<[T; 4]>;
+
 /// One application of an operator.
 #[derive(Clone, Debug)]
 pub struct Node {
     pub id: NodeId,
     pub op: Op,
     /// In TFLite's order. The count is one that the operator's facts allow.
-    pub inputs: Vec<ValueId>,
-    pub outputs: Vec<ValueId>,
+    pub inputs: Few<ValueId>,
+    pub outputs: Few<ValueId>,
     pub origin: Origin,
     /// Where each operand's use list holds this node, so that a use is dropped in constant time.
-    pub(crate) use_slots: Vec<u32>,
+    pub(crate) use_slots: Few<u32>,
     pub(crate) removed: bool,
 }
 
@@ -73,7 +77,7 @@ pub struct Value {
     pub name: Option<Origin>,
     /// What is known of each element of a small integer tensor, such as the result of SHAPE.
     pub partial: Option<Box<[Entry]>>,
-    pub(crate) uses: Vec<Use>,
+    pub(crate) uses: SmallVec<[Use; 1]>,
     pub(crate) output_uses: u32,
 }
 

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::limits::{MAX_DIM, MAX_ELEMENTS, MAX_RANK};
+use crate::node::Few;
 use crate::{Error, Result};
 
 /// The size of one axis.
@@ -85,11 +86,11 @@ impl fmt::Display for Dim {
 
 /// The sizes of all axes, or nothing when even the rank is unknown.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Shape(Option<Vec<Dim>>);
+pub struct Shape(Option<Few<Dim>>);
 
 impl Shape {
     pub const UNRANKED: Self = Self(None);
-    pub const SCALAR: Self = Self(Some(Vec::new()));
+    pub const SCALAR: Self = Self(Some(Few::new_const()));
 
     pub fn fixed(sizes: &[usize]) -> Self {
         sizes.iter().copied().map(Dim::Known).collect()
@@ -187,7 +188,7 @@ impl Shape {
 
 impl From<Vec<Dim>> for Shape {
     fn from(dims: Vec<Dim>) -> Self {
-        Self(Some(dims))
+        Self(Some(dims.as_slice().into()))
     }
 }
 

@@ -10,6 +10,7 @@ use half::f16;
 use num_complex::Complex32;
 use num_traits::AsPrimitive;
 
+use crate::node::Few;
 use crate::shape::element_count;
 use crate::storage::{Storage, elements_of};
 use crate::{Bool, DType, Deferred, Element, Error, Formula, Result, ensure};
@@ -18,7 +19,7 @@ use crate::{Bool, DType, Deferred, Element, Error, Formula, Result, ensure};
 #[derive(Clone)]
 pub struct Tensor {
     dtype: DType,
-    shape: Vec<usize>,
+    shape: Few<usize>,
     storage: Storage,
 }
 
@@ -42,27 +43,27 @@ impl Tensor {
         let needed = element_count(shape)? * dtype.size();
         let given = storage.dense().map_or(0, <[u8]>::len);
         ensure!(given == needed, "a {dtype} tensor of shape {shape:?} needs {needed} bytes, but has {given}");
-        Ok(Self { dtype, shape: shape.to_vec(), storage })
+        Ok(Self { dtype, shape: shape.into(), storage })
     }
 
     /// Floats that take no memory until they are all read at once.
     pub fn from_formula(shape: &[usize], formula: impl Formula + 'static) -> Result<Self> {
         let floats = Deferred::new(Box::new(formula), element_count(shape)?);
-        Ok(Self { dtype: DType::F32, shape: shape.to_vec(), storage: Storage::Deferred(Arc::new(floats)) })
+        Ok(Self { dtype: DType::F32, shape: shape.into(), storage: Storage::Deferred(Arc::new(floats)) })
     }
 
     pub fn from_strings(shape: &[usize], strings: Vec<Bytes>) -> Result<Self> {
         let (needed, given) = (element_count(shape)?, strings.len());
         ensure!(given == needed, "a tensor of shape {shape:?} needs {needed} strings, but has {given}");
-        Ok(Self { dtype: DType::String, shape: shape.to_vec(), storage: Storage::Strings(strings.into()) })
+        Ok(Self { dtype: DType::String, shape: shape.into(), storage: Storage::Strings(strings.into()) })
     }
 
     pub fn scalar<T: Element>(value: T) -> Self {
-        Self { dtype: T::DTYPE, shape: Vec::new(), storage: Storage::own(vec![value]) }
+        Self { dtype: T::DTYPE, shape: Few::new(), storage: Storage::own(vec![value]) }
     }
 
     pub fn vector<T: Element>(values: Vec<T>) -> Self {
-        Self { dtype: T::DTYPE, shape: vec![values.len()], storage: Storage::own(values) }
+        Self { dtype: T::DTYPE, shape: Few::from_slice(&[values.len()]), storage: Storage::own(values) }
     }
 
     /// A tensor full of `value`, converted to `dtype`. It takes no memory until it is read.
@@ -92,7 +93,7 @@ impl Tensor {
         }
         let mut element = [0; 8];
         element[..self.dtype.size()].copy_from_slice(&self.bytes());
-        Ok(Self { dtype: self.dtype, shape: shape.to_vec(), storage: Storage::Splat(element) })
+        Ok(Self { dtype: self.dtype, shape: shape.into(), storage: Storage::Splat(element) })
     }
 
     pub fn dtype(&self) -> DType {
@@ -133,7 +134,7 @@ impl Tensor {
     /// The same elements under another shape.
     pub fn reshaped(&self, shape: &[usize]) -> Result<Self> {
         ensure!(element_count(shape)? == self.len(), "cannot reshape {:?} to {shape:?}", self.shape);
-        Ok(Self { dtype: self.dtype, shape: shape.to_vec(), storage: self.storage.clone() })
+        Ok(Self { dtype: self.dtype, shape: shape.into(), storage: self.storage.clone() })
     }
 
     /// The elements, borrowed unless they are unaligned or a splat. Int4 is read as `i8`.

@@ -45,7 +45,7 @@ impl Builder {
         }
         let inputs = self.with_constant_shape(&op, inputs, &results);
         let node = self.graph.add_inferred(op, &inputs, results, self.origin.clone());
-        Ok(self.graph.node(node).outputs.clone())
+        Ok(self.graph.node(node).outputs.to_vec())
     }
 
     /// [`Self::emit`] for an operator with one result.
@@ -58,7 +58,7 @@ impl Builder {
     pub fn declare(&mut self, op: Op, inputs: &[ValueId], results: Vec<Type>) -> Result<Vec<ValueId>> {
         self.graph.infer(&op, inputs)?;
         let node = self.graph.add_node(op, inputs, results, self.origin.clone());
-        Ok(self.graph.node(node).outputs.clone())
+        Ok(self.graph.node(node).outputs.to_vec())
     }
 
     /// Records more about a computed value's shape than inference could tell.

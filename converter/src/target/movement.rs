@@ -166,7 +166,7 @@ pub fn concat_in_groups(f: &mut Fitter, node: &Node) -> Option<Vec<ValueId>> {
     while parts.len() > 1 {
         parts = parts.chunks(MICRO_CONCAT_OPERANDS).map(|group| f.op(node.op.clone(), group)).collect::<Option<_>>()?;
     }
-    Some(parts)
+    Some(parts.to_vec())
 }
 
 /// TILE, BROADCAST_TO and FILL, one axis at a time.

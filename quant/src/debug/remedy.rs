@@ -74,7 +74,7 @@ fn affected<'a>(subject: &Subject<'a>, value: ValueId, cause: Cause) -> Vec<&'a 
     let mut nodes: BTreeSet<NodeId> = own.iter().map(|node| node.id).collect();
     let mut pending: Vec<ValueId> = own.map_or_else(
         || subject.anchors.get(&value).iter().map(|anchor| anchor.value).collect(),
-        |node| node.outputs.clone(),
+        |node| node.outputs.to_vec(),
     );
     while let Some(result) = pending.pop().filter(|_| !matches!(cause, Cause::CoarseWeights | Cause::Kernel)) {
         for user in graph.uses(result).iter().map(|at| graph.node(at.node)) {
