@@ -1,6 +1,6 @@
 //! Computes at conversion time what does not depend on the model's inputs.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 
 use tflc_ir::infer::Inferred;
 use tflc_ir::limits::MAX_FOLDED_GROWTH;
@@ -12,7 +12,7 @@ use crate::refusal::Refusal;
 
 /// Earlier folds by first operand, so that weights which many layers share are rearranged and held once.
 #[derive(Default)]
-pub(super) struct FoldCache(HashMap<ValueId, Vec<Fold>>);
+pub(super) struct FoldCache(BTreeMap<ValueId, Vec<Fold>>);
 
 struct Fold {
     op: Op,

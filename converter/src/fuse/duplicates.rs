@@ -1,6 +1,8 @@
 //! Computes once what several nodes compute alike.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
+use std::hash::{BuildHasher, Hash, Hasher, RandomState};
 
 use tflc_ir::{DType, Graph, Node, NodeId, ValueId};
 
@@ -8,45 +10,61 @@ use tflc_ir::{DType, Graph, Node, NodeId, ValueId};
 const SMALL_BYTES: usize = 256;
 
 /// Bounds the search among nodes that differ only in their options.
-const MAX_VARIANTS: usize = 8;
+const MAX_VARIANTS: u64 = 8;
 
 #[derive(PartialEq, Eq, Hash)]
-enum Operand {
+enum Operand<'a> {
     Value(ValueId),
-    Small(DType, Vec<usize>, Vec<u8>),
+    Small(DType, &'a [usize], Cow<'a, [u8]>),
 }
 
-fn key(graph: &Graph, node: &Node) -> (String, Vec<Operand>) {
-    let operand = |&value: &ValueId| match graph.constant(value) {
+fn operands<'a>(graph: &'a Graph, node: &'a Node) -> impl Iterator<Item = Operand<'a>> {
+    node.inputs.iter().map(|&value| match graph.constant(value) {
         Some(tensor)
             if tensor.byte_len() <= SMALL_BYTES
                 && tensor.dtype() != DType::String
                 && graph.ty(value).quant.is_none() =>
         {
-            Operand::Small(tensor.dtype(), tensor.shape().to_vec(), tensor.bytes().into_owned())
+            Operand::Small(tensor.dtype(), tensor.shape(), tensor.bytes())
         }
         _ => Operand::Value(value),
-    };
-    (node.op.name().to_owned(), node.inputs.iter().map(operand).collect())
+    })
+}
+
+/// Nodes by the hash of their name and operands, and the hashes that follow it for their variants.
+/// Keys that owned memory would be freed in hash order, which scatters all later allocations.
+#[derive(Default)]
+struct Seen {
+    hashing: RandomState,
+    nodes: HashMap<u64, NodeId>,
+}
+
+impl Seen {
+    /// An earlier node that computes the same. Without one, this node is remembered.
+    fn twin(&mut self, graph: &Graph, node: &Node) -> Option<NodeId> {
+        let mut hasher = self.hashing.build_hasher();
+        node.op.name().hash(&mut hasher);
+        operands(graph, node).for_each(|operand| operand.hash(&mut hasher));
+        let hash = hasher.finish();
+        let variants =
+            (0..MAX_VARIANTS).map(|variant| *self.nodes.entry(hash.wrapping_add(variant)).or_insert(node.id));
+        let mut earlier = variants.take_while(|&other| other != node.id).map(|other| graph.node(other));
+        Some(earlier.find(|other| other.op == node.op && operands(graph, other).eq(operands(graph, node)))?.id)
+    }
 }
 
 pub fn merge(graph: &mut Graph) {
-    let mut seen: HashMap<_, Vec<NodeId>> = HashMap::new();
+    let mut seen = Seen::default();
     for id in graph.schedule() {
         let node = graph.node(id);
         if !node.op.is_pure() || node.outputs.iter().any(|&value| graph.ty(value).quant.is_some()) {
             continue;
         }
-        let variants = seen.entry(key(graph, node)).or_default();
-        match variants.iter().find(|&&other| graph.node(other).op == node.op) {
-            Some(&first) => {
-                for (old, new) in node.outputs.clone().into_iter().zip(graph.node(first).outputs.clone()) {
-                    graph.replace_uses(old, new);
-                }
-                graph.remove_node(id);
+        if let Some(first) = seen.twin(graph, node) {
+            for (old, new) in node.outputs.clone().into_iter().zip(graph.node(first).outputs.clone()) {
+                graph.replace_uses(old, new);
             }
-            None if variants.len() < MAX_VARIANTS => variants.push(id),
-            None => {}
+            graph.remove_node(id);
         }
     }
 }

@@ -171,7 +171,7 @@ struct Tensors<'a> {
     tables: Vec<WIPOffset<fb::Tensor<'static>>>,
     indices: HashMap<ValueId, i32>,
     port_names: HashMap<ValueId, &'a str>,
-    name_counts: HashMap<String, usize>,
+    name_counts: BTreeMap<String, usize>,
 }
 
 impl Tensors<'_> {

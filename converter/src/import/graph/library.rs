@@ -1,6 +1,6 @@
 //! A graph's functions, each parsed when it is first called.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 use tflc_ir::limits::MAX_INLINED_NODES;
@@ -61,7 +61,7 @@ impl<'m> Function<'m> {
 pub(crate) struct Library<'m> {
     definitions: HashMap<&'m str, &'m FunctionDef>,
     signatures: Definitions<'m>,
-    parsed: HashMap<&'m str, Rc<Function<'m>>>,
+    parsed: BTreeMap<&'m str, Rc<Function<'m>>>,
     /// The nodes of a function with all its calls inlined; `None` while that is being counted.
     sizes: HashMap<&'m str, Option<usize>>,
 }

@@ -1,6 +1,6 @@
 //! The state of one walk through a graph, a function, or a branch or loop body within them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 use super::Value;
@@ -17,7 +17,7 @@ pub(super) struct Frame<'m> {
     prefix: String,
     /// Values that are given from outside. The walk does not look past them.
     bound: HashMap<Edge, Value>,
-    pub slots: HashMap<usize, Slot>,
+    pub slots: BTreeMap<usize, Slot>,
     /// The nodes that are wanted, the next one last.
     pub pending: Vec<usize>,
     pub goals: Vec<Input>,
