@@ -15,6 +15,7 @@ from harness import print_header, print_row, run_litert, run_tflc
 METHODS = [
     "transformers",
     "attention-splitting",
+    "wide-loops",
     "equalization",
     "activation-clipping",
     "weight-clipping",

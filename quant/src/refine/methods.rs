@@ -47,8 +47,8 @@ impl Settings {
             weight_clipping: methods.weight_clipping.unwrap_or(normal),
             rounding: methods.rounding.unwrap_or(normal),
             bias_correction: methods.bias_correction.unwrap_or(normal),
-            // The special tokens of a transformer err alike in every sample, which only this can undo.
-            drift_correction: methods.drift_correction.unwrap_or(high || (normal && normalizes)),
+            // It costs transformers up to 1 dB.
+            drift_correction: methods.drift_correction.unwrap_or(high && !normalizes),
             sensitive_layers: methods.sensitive_layers.unwrap_or(normal),
             fallback: methods.fallback.unwrap_or(normal),
         }
