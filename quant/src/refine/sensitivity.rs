@@ -16,6 +16,8 @@ const STAGE: &str = "measuring sensitivity";
 const MOST_BYTES: usize = 1 << 30;
 /// Each probe runs the rest of the model, so the work grows with probes times nodes.
 const MOST_NODE_RUNS: usize = 1 << 22;
+/// Fewer rows of results tell no mean.
+const FEWEST_ROWS: usize = 16;
 
 pub enum Probe {
     /// A layer with its weights rounded to this format, and the mean of the error removed.
@@ -77,30 +79,33 @@ impl Model<'_> {
 
     fn noise(&self, probe: &Probe, runs: &[Values]) -> Result<f64> {
         let mut grids = vec![None; self.graph.value_slots()];
-        let mut variant = None;
+        let mut changed: Vec<Values> = vec![vec![None; grids.len()]; runs.len()];
         match *probe {
             Probe::Values(ref rounded) => rounded.iter().for_each(|&(value, grid)| grids[value.index()] = Some(grid)),
             Probe::Weights(layer, format) => {
                 let node = self.graph.node(layer);
-                let weights = clipped(self.graph, node, format)?.map(Arc::new);
-                let plan = NodePlan { scheme: Scheme::WeightOnly(format), weights, ..NodePlan::default() };
-                variant = Variant::new(self.graph, node, &plan, format)?.map(|variant| (node, variant));
+                for (changed, result) in changed.iter_mut().zip(self.rounded_results(node, format, runs)?) {
+                    changed[node.outputs[0].index()] = Some(result);
+                }
             }
         }
-        let program =
-            variant.as_ref().map(|(_, variant)| Program::new(&variant.module, Kernels::Litert)).transpose()?;
-        let disturb = |exact: &Values| -> Result<Errors> {
-            let mut changed: Values = vec![None; exact.len()];
-            if let Some(((node, variant), program)) = variant.as_ref().zip(program.as_ref()) {
-                let result = variant.run(&mut program.session(), &operands(self.graph, node, exact))?.remove(0);
-                let at = node.outputs[0].index();
-                changed[at] = exact[at].as_ref().map(|exact| without_mean_error(&result, exact)).transpose()?;
-            }
-            self.follow(&mut self.program.session(), exact, changed, &grids)
-        };
+        let follow = |(exact, changed)| self.follow(&mut self.program.session(), exact, changed, &grids);
         let mut errors = Errors::default();
-        runs.par_iter().map(disturb).collect::<Result<Vec<_>>>()?.iter().for_each(|one| errors.add(one));
+        runs.par_iter().zip(changed).map(follow).collect::<Result<Vec<_>>>()?.iter().for_each(|one| errors.add(one));
         Ok(errors.noise())
+    }
+
+    /// A layer's result in each run, with its weights in `format`. Empty if it cannot be run so.
+    fn rounded_results(&self, node: &Node, format: WeightFormat, runs: &[Values]) -> Result<Vec<Tensor>> {
+        let weights = clipped(self.graph, node, format)?.map(Arc::new);
+        let plan = NodePlan { scheme: Scheme::WeightOnly(format), weights, ..NodePlan::default() };
+        let exact: Option<Vec<_>> = runs.iter().map(|run| run[node.outputs[0].index()].as_ref()).collect();
+        let Some((variant, exact)) = Variant::new(self.graph, node, &plan, format)?.zip(exact) else {
+            return Ok(Vec::new());
+        };
+        let program = Program::new(&variant.module, Kernels::Litert)?;
+        let run = |values| Ok(variant.run(&mut program.session(), &operands(self.graph, node, values))?.remove(0));
+        without_mean_error(runs.par_iter().map(run).collect::<Result<_>>()?, &exact)
     }
 
     /// Reruns what depends on a `changed` value or on one with a grid, and compares the outputs.
@@ -143,14 +148,39 @@ impl Model<'_> {
     }
 }
 
-/// Takes each channel's mean error off `result`, as bias correction would. A few rows tell no mean.
-fn without_mean_error(result: &Tensor, exact: &Tensor) -> Result<Tensor> {
-    let channels = result.shape().last().copied().unwrap_or(1).max(1);
-    let (mut values, rows) = (result.values::<f32>()?.into_owned(), result.len() / channels);
-    let mut means = vec![0.0; channels];
-    for (row, exact) in values.chunks(channels).zip(exact.values::<f32>()?.chunks(channels)).filter(|_| rows >= 16) {
-        means.iter_mut().zip(row).zip(exact).for_each(|((mean, x), exact)| *mean += (x - exact) / rows as f32);
+/// Takes each channel's mean error off `results`, as bias correction would.
+///
+/// One bias serves all samples. A sample's own mean is all that a global pooling passes on, so taking that off would hide the error.
+fn without_mean_error(results: Vec<Tensor>, exact: &[&Tensor]) -> Result<Vec<Tensor>> {
+    let width = |result: &Tensor| result.shape().last().copied().unwrap_or(1).max(1);
+    let channels = results.first().map_or(1, width);
+    let rows = results.iter().map(Tensor::len).sum::<usize>() / channels;
+    if results.len() < 2 || rows < FEWEST_ROWS {
+        return Ok(results);
     }
-    values.chunks_mut(channels).for_each(|row| row.iter_mut().zip(&means).for_each(|(x, mean)| *x -= mean));
-    Ok(Tensor::from_vec(result.shape(), values)?)
+    let mut means = vec![0.0; channels];
+    for (result, exact) in results.iter().zip(exact) {
+        for (row, exact) in result.values::<f32>()?.chunks(channels).zip(exact.values::<f32>()?.chunks(channels)) {
+            means.iter_mut().zip(row).zip(exact).for_each(|((mean, x), exact)| *mean += (x - exact) / rows as f32);
+        }
+    }
+    let centre = |result: Tensor| {
+        let mut values = result.values::<f32>()?.into_owned();
+        values.chunks_mut(channels).for_each(|row| row.iter_mut().zip(&means).for_each(|(x, mean)| *x -= mean));
+        Ok(Tensor::from_vec(result.shape(), values)?)
+    };
+    results.into_iter().map(centre).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_error_that_the_samples_share_is_taken_off() {
+        let filled = |x: f32| Tensor::from_vec(&[16, 2], vec![x; 32]).unwrap();
+        let centred = without_mean_error(vec![filled(1.0), filled(3.0)], &[&filled(0.0), &filled(0.0)]).unwrap();
+        assert_eq!(centred[0].values::<f32>().unwrap()[..], [-1.0; 32]);
+        assert_eq!(centred[1].values::<f32>().unwrap()[..], [1.0; 32]);
+    }
 }
