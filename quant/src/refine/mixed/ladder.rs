@@ -15,6 +15,8 @@ const FITTED: f64 = 0.3;
 const EIGHT_BITS: f64 = 1.0 / 256.0;
 /// What the conversions around a layer add to the file.
 const CONVERSION_BYTES: u64 = 400;
+/// About how many times as long LiteRT takes for a layer with 16-bit activations, which XNNPACK does not run.
+const WIDE_SLOWDOWN: f64 = 100.0;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Change {
@@ -25,7 +27,7 @@ pub enum Change {
 
 #[derive(Debug, Clone, Copy)]
 pub struct Step {
-    unit: usize,
+    pub(super) unit: usize,
     pub change: Change,
     /// The share of noise in the outputs that it is expected to remove.
     pub gain: f64,
@@ -99,14 +101,14 @@ impl Ladder {
         self.units.push(unit);
     }
 
-    /// Wide activations cost time rather than bytes. Widening all is held to cost as much as a byte for each weight.
+    /// Wide activations cost time rather than bytes. Twice the time is held to be as bad as twice the size.
     fn sort(&mut self, graph: &Graph, groups: &[Vec<&Node>]) {
         let weights: usize = groups.iter().map(|nodes| weight_count(graph, nodes[0])).sum();
         let work: f64 = groups.iter().map(|nodes| graph.multiply_adds(nodes[0]) as f64).sum();
         let worth = |step: &Step| {
             let share = graph.multiply_adds(groups[step.unit][0]) as f64 / work.max(1.0);
-            let slowdown = if step.change == Change::WideActivations { share * weights as f64 } else { 0.0 };
-            step.gain / (1.0 + step.bytes as f64 + slowdown)
+            let times = if step.change == Change::WideActivations { WIDE_SLOWDOWN * share } else { 0.0 };
+            step.gain / (1.0 + step.bytes as f64 + times * weights as f64)
         };
         let is_last_resort = |step: &Step| step.change == Change::Float;
         self.steps.sort_by(|a, b| is_last_resort(a).cmp(&is_last_resort(b)).then(worth(b).total_cmp(&worth(a))));

@@ -12,6 +12,7 @@ use crate::job::Job;
 use crate::plan::Reason;
 use crate::{Calibration, Mode, Progress, QuantError, Recipe, Result, Summary};
 use ladder::{Change, Ladder, Step};
+use std::ops::Range;
 use tflc_ir::Module;
 use tflc_runtime::Samples;
 
@@ -21,6 +22,8 @@ const MARGIN_DB: f64 = 0.5;
 const MOST_TRIALS: usize = 6;
 /// For a goal of size alone, the share of all noise that a layer's activations must cause to get the slow 16 bits.
 const WORTH_WIDENING: f64 = 0.05;
+/// What those 16 bits must then gain together.
+const WORTH_SLOWING_DB: f64 = 3.0;
 
 struct Trial {
     module: Module,
@@ -89,7 +92,7 @@ impl Search<'_> {
             }
             let trial = match min_db {
                 Some(least) => self.fewest_steps(&steps, least, Some(&smallest))?,
-                None => self.trial(&steps)?,
+                None => self.without_idle_widening(&steps)?,
             };
             if trial.bytes <= max_bytes {
                 return Ok(if trial.db >= smallest.db { trial } else { smallest });
@@ -116,6 +119,17 @@ impl Search<'_> {
         self.ladder.steps.iter().copied().filter(fits).collect()
     }
 
+    /// The probes see the model before equalization, and so promise too much for wide activations.
+    fn without_idle_widening(&self, steps: &[Step]) -> Result<Trial> {
+        let trial = self.trial(steps)?;
+        let quick: Vec<_> = steps.iter().copied().filter(|step| step.change == Change::EightBitWeights).collect();
+        if quick.len() == steps.len() {
+            return Ok(trial);
+        }
+        let quick = self.trial(&quick)?;
+        Ok(if trial.db >= quick.db + WORTH_SLOWING_DB { trial } else { quick })
+    }
+
     /// Takes as few of the first `steps` as reach `min_db`. Each trial corrects the estimates for the next.
     fn fewest_steps(&self, steps: &[Step], min_db: f64, none_taken: Option<&Trial>) -> Result<Trial> {
         let all: f64 = self.ladder.steps.iter().map(|step| step.gain).sum();
@@ -128,9 +142,7 @@ impl Search<'_> {
         for round in 1.. {
             let guess =
                 (low..high).find(|&count| count <= steps.len() && estimate(count) + offset >= min_db + MARGIN_DB);
-            // Once the trials are used up without success, larger strides lead to the top of the ladder.
-            let stride = if round < MOST_TRIALS / 2 || high <= steps.len() { low } else { low.midpoint(high) };
-            let count = guess.unwrap_or(high - 1).max(stride).min(high - 1);
+            let count = next_count(steps, low..high, guess, round);
             let trial = self.trial(&steps[..count])?;
             offset = (trial.db - estimate(count)).clamp(-20.0, 20.0);
             let reaches = trial.db >= min_db + MARGIN_DB;
@@ -153,5 +165,36 @@ impl Search<'_> {
         // A model that cannot be written is refused later, with the cause.
         let bytes = tflc_ir::tflite::write(&module, std::io::sink()).unwrap_or(0);
         Ok(Trial { db: self.judge.score(&module)?, bytes, module, summary, recipe })
+    }
+}
+
+/// How many steps to try, of the `open` counts that no trial has settled. The estimates behind `guess` can be far off.
+fn next_count(steps: &[Step], open: Range<usize>, guess: Option<usize>, round: usize) -> usize {
+    let (middle, last) = (open.start.midpoint(open.end - 1), open.end - 1);
+    let count = if open.end <= steps.len() {
+        guess.unwrap_or(middle).clamp(open.start.midpoint(middle), middle.midpoint(last))
+    } else if round < MOST_TRIALS / 2 {
+        guess.unwrap_or(last)
+    } else {
+        // Without a success so far, larger strides lead to the top of the ladder.
+        guess.unwrap_or(last).max(open.start.midpoint(open.end))
+    };
+    // No step that slows the model down is tried until those before it have failed.
+    let quick = steps.iter().take_while(|step| step.change == Change::EightBitWeights).count();
+    if open.contains(&quick) { count.min(quick) } else { count }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bad_estimate_neither_skips_int8_nor_makes_the_search_creep() {
+        let step = |change| Step { unit: 0, change, gain: 0.0, bytes: 0 };
+        let steps = [[step(Change::EightBitWeights); 50], [step(Change::WideActivations); 50]].concat();
+        assert_eq!(next_count(&steps, 10..101, None, 2), 50);
+        assert_eq!(next_count(&steps, 51..101, None, 3), 100);
+        assert_eq!(next_count(&steps, 51..100, None, 4), 75);
+        assert_eq!(next_count(&steps, 51..100, Some(99), 4), 87);
     }
 }
