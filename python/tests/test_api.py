@@ -5,6 +5,7 @@ import json
 import logging
 import multiprocessing
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -156,3 +157,11 @@ def test_a_forked_process_can_convert():
     expected = tflc.convert(MODEL, quantize="dynamic")
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert pool.apply_async(tflc.convert, [MODEL], {"quantize": "dynamic"}).get(60) == expected
+
+
+def test_the_manuals_examples_run(tmp_path):
+    page = (EXAMPLE.parents[1] / "docs" / "python.md").read_text()
+    blocks = re.findall(r"^```python\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
+    shutil.copytree(EXAMPLE, tmp_path, dirs_exist_ok=True)
+    subprocess.run([sys.executable, "-c", "\n".join(blocks)], cwd=tmp_path, check=True)
+    assert (tmp_path / "int8.tflite").exists()
