@@ -44,7 +44,7 @@ impl Rectified {
             }
         };
         let ((bias, rest), (multipliers, _)) = (bias.as_chunks(), multipliers.as_chunks());
-        let suits = Isa::best() == Isa::Avx512 && shrinks && clamp.min == 0 && clamp.max >= 0 && rest.is_empty();
+        let suits = Isa::best().has_avx512() && shrinks && clamp.min == 0 && clamp.max >= 0 && rest.is_empty();
         suits.then(|| Self { groups: bias.iter().zip(multipliers).map(group).collect(), most: clamp.max, zero_point })
     }
 

@@ -93,6 +93,12 @@ impl<const N: usize> Lanes for [i32; N] {
 #[repr(transparent)]
 pub struct Quads<V>(V);
 
+/// Pairs of `i16` in AVX-512, multiplied and added in two instructions.
+#[cfg(target_arch = "x86_64")]
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct WithoutVnni(std::arch::x86_64::__m512i);
+
 /// The definition, which the tests run where the processor has no such instruction.
 impl Lanes for Quads<i32> {
     const COUNT: usize = 1;
@@ -140,12 +146,13 @@ macro_rules! lanes {
 mod x86 {
     use std::arch::x86_64::*;
 
-    use super::Quads;
+    use super::{Quads, WithoutVnni};
 
     lanes!(__m256, _mm256_set1_ps, _mm256_fmadd_ps, _mm256_max_ps, _mm256_min_ps);
     lanes!(__m512, _mm512_set1_ps, _mm512_fmadd_ps, _mm512_max_ps, _mm512_min_ps);
     lanes!(__m256i, _mm256_set1_epi32, add_pairs_256);
     lanes!(__m512i, _mm512_set1_epi32, add_pairs_512);
+    lanes!(WithoutVnni, splat_without_vnni, add_without_vnni);
     lanes!(Quads<__m512i>, splat_quads, add_quads);
 
     #[inline]
@@ -158,6 +165,18 @@ mod x86 {
     #[target_feature(enable = "avx512vnni")]
     fn add_pairs_512(a: __m512i, b: __m512i, sum: __m512i) -> __m512i {
         _mm512_dpwssd_epi32(sum, a, b)
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx512f")]
+    fn splat_without_vnni(word: i32) -> WithoutVnni {
+        WithoutVnni(_mm512_set1_epi32(word))
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx512bw")]
+    fn add_without_vnni(a: WithoutVnni, b: WithoutVnni, sum: WithoutVnni) -> WithoutVnni {
+        WithoutVnni(_mm512_add_epi32(sum.0, _mm512_madd_epi16(a.0, b.0)))
     }
 
     #[inline]

@@ -11,6 +11,9 @@ pub enum Isa {
     Avx2,
     #[cfg(target_arch = "x86_64")]
     Avx512,
+    /// AVX-512 with the dot products that came after Skylake.
+    #[cfg(target_arch = "x86_64")]
+    Avx512Vnni,
     /// NEON with the dot products of Armv8.2.
     #[cfg(target_arch = "aarch64")]
     NeonDot,
@@ -24,9 +27,12 @@ impl Isa {
         if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
             let wide = is_x86_feature_detected!("avx512bw")
                 && is_x86_feature_detected!("avx512dq")
-                && is_x86_feature_detected!("avx512vl")
-                && is_x86_feature_detected!("avx512vnni");
-            return if wide { Self::Avx512 } else { Self::Avx2 };
+                && is_x86_feature_detected!("avx512vl");
+            return match (wide, is_x86_feature_detected!("avx512vnni")) {
+                (true, true) => Self::Avx512Vnni,
+                (true, false) => Self::Avx512,
+                (false, _) => Self::Avx2,
+            };
         }
         #[cfg(target_arch = "aarch64")]
         if std::arch::is_aarch64_feature_detected!("dotprod") {
@@ -35,12 +41,17 @@ impl Isa {
         Self::Portable
     }
 
-    /// Whether one instruction sums four products of bytes exactly. AVX2's saturates.
+    #[cfg(target_arch = "x86_64")]
+    pub fn has_avx512(self) -> bool {
+        matches!(self, Self::Avx512 | Self::Avx512Vnni)
+    }
+
+    /// Whether one instruction sums four products of bytes exactly. Without VNNI, x86-64's saturates.
     pub fn multiplies_bytes(self) -> bool {
         match self {
             Self::Portable => false,
             #[cfg(target_arch = "x86_64")]
-            Self::Avx2 => false,
+            Self::Avx2 | Self::Avx512 => false,
             _ => true,
         }
     }
@@ -66,12 +77,12 @@ pub fn vectorized<R>(work: impl FnOnce() -> R) -> R {
 #[inline(always)]
 pub fn widely_vectorized<R>(work: impl FnOnce() -> R) -> R {
     #[cfg(target_arch = "x86_64")]
-    if Isa::best() == Isa::Avx512 {
+    if Isa::best().has_avx512() {
         #[target_feature(enable = "avx512bw,avx512dq,avx512vl")]
         fn with_avx512<R>(work: impl FnOnce() -> R) -> R {
             work()
         }
-        // SAFETY: `Avx512` implies these features.
+        // SAFETY: `has_avx512` implies these features.
         return unsafe { with_avx512(work) };
     }
     vectorized(work)

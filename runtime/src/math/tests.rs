@@ -19,6 +19,8 @@ fn instruction_sets() -> Vec<Isa> {
     match Isa::best() {
         #[cfg(target_arch = "x86_64")]
         Isa::Avx512 => vec![Isa::Portable, Isa::Avx2, Isa::Avx512],
+        #[cfg(target_arch = "x86_64")]
+        Isa::Avx512Vnni => vec![Isa::Portable, Isa::Avx2, Isa::Avx512, Isa::Avx512Vnni],
         best => vec![Isa::Portable, best],
     }
 }

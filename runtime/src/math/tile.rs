@@ -74,7 +74,7 @@ impl Tiles {
             #[cfg(target_arch = "x86_64")]
             Isa::Avx2 => tiles!(__m256, [1 2], 4, "avx2,fma"),
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx512 => tiles!(__m512, [1 2 3 4], 4, "avx512f"),
+            Isa::Avx512 | Isa::Avx512Vnni => tiles!(__m512, [1 2 3 4], 4, "avx512f"),
             _ => tiles!([f32; 4], [1 2 3 4], 4),
         }
     }
@@ -84,7 +84,9 @@ impl Tiles {
             #[cfg(target_arch = "x86_64")]
             Isa::Avx2 => tiles!(__m256i, [1 2], 2, "avx2"),
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx512 => tiles!(__m512i, [1 2 3 4], 2, "avx512f,avx512vnni"),
+            Isa::Avx512 => tiles!(super::lanes::WithoutVnni, [1 2 3 4], 2, "avx512bw"),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512Vnni => tiles!(__m512i, [1 2 3 4], 2, "avx512f,avx512vnni"),
             #[cfg(target_arch = "aarch64")]
             _ if std::arch::is_aarch64_feature_detected!("neon") => tiles!(int32x4_t, [1 2], 2, "neon"),
             _ => tiles!([i32; 4], [1 2], 2),
@@ -94,7 +96,7 @@ impl Tiles {
     pub fn bytes(isa: Isa) -> Self {
         match isa {
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx512 => tiles!(Quads<__m512i>, [1 2 3 4], 1, "avx512f,avx512vnni"),
+            Isa::Avx512Vnni => tiles!(Quads<__m512i>, [1 2 3 4], 1, "avx512f,avx512vnni"),
             #[cfg(target_arch = "aarch64")]
             Isa::NeonDot => tiles!(Quads<int32x4_t>, [1 2 3 4], 1, "dotprod"),
             _ => tiles!(Quads<i32>, [1 2 3 4], 1),

@@ -58,9 +58,9 @@ impl<'a> Depthwise<'a> {
             unsafe {
                 match isa {
                     #[cfg(target_arch = "x86_64")]
-                    Isa::Avx512 if channels >= 16 => line.run_avx512(out),
+                    _ if isa.has_avx512() && channels >= 16 => line.run_avx512(out),
                     #[cfg(target_arch = "x86_64")]
-                    Isa::Avx2 | Isa::Avx512 => line.run_avx2(out),
+                    Isa::Avx2 | Isa::Avx512 | Isa::Avx512Vnni => line.run_avx2(out),
                     _ => line.run::<[f32; 4]>(out),
                 }
             }
