@@ -31,6 +31,7 @@ class CommonOptions(TypedDict, total=False):
     """The options that choose the model's part and prepare the data, which every function takes."""
 
     inputs: Sequence[str] | Mapping[str, Sequence[int | None] | None]
+    batch: int
     outputs: Sequence[str]
     constants: Mapping[str, Any]
     signatures: Sequence[str]

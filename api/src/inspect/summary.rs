@@ -1,14 +1,13 @@
 //! The default report of `inspect`: the signatures, the contents, and any obstacles.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
 use bytes::Bytes;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use tflc_analysis::describe::TensorType;
 use tflc_converter::Pipeline;
 use tflc_converter::import::{
-    self, Blocker, ImportError, ModelFile, SurveyedTensor, TensorFlowModel,
+    self, Blocker, ImportError, ModelFile, OperatorCounts, SourceModel, SurveyedTensor,
 };
 use tflc_ir::contract::Target;
 use tflc_ir::tflite;
@@ -18,7 +17,7 @@ use super::{Contents, InspectOptions, layers};
 use crate::signature::{NamedTensor, SignatureSummary};
 use crate::{Error, Model, Monitor, Result, advice, text};
 
-const TENSORFLOW_OPERATORS_PER_LINE: usize = 6;
+const SOURCE_OPERATORS_PER_LINE: usize = 6;
 
 #[derive(Debug, Serialize)]
 pub struct Summary {
@@ -27,18 +26,34 @@ pub struct Summary {
     /// Absent for a folder.
     size_bytes: Option<u64>,
     signatures: Vec<SignatureSummary>,
-    /// The number of nodes of each operator. It is empty for a `.tflite` file.
-    tensorflow_operators: BTreeMap<String, usize>,
-    /// The TensorFlow nodes that cannot be converted.
+    #[serde(flatten)]
+    source_operators: SourceOperators,
+    /// The source model's nodes that cannot be converted.
     blockers: Vec<Blocker>,
     target: Target,
     /// Why the target would not run the model.
     target_faults: Vec<String>,
-    /// For a TensorFlow model, these are of its float conversion, and absent if that is blocked.
+    /// For a source model, these are of its float conversion, and absent if that is blocked.
     #[serde(flatten)]
     contents: Option<Contents>,
     #[serde(skip)]
     shows_layers: bool,
+}
+
+/// The number of nodes of each operator. In JSON, the field is named after the framework, as in
+/// `tensorflow_operators` and `onnx_operators`.
+#[derive(Debug)]
+struct SourceOperators {
+    framework: &'static str,
+    /// It is empty for a `.tflite` file.
+    counts: OperatorCounts,
+}
+
+impl Serialize for SourceOperators {
+    fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+        let field = format!("{}_operators", self.framework.to_lowercase());
+        serializer.collect_map([(field, &self.counts)])
+    }
 }
 
 impl Summary {
@@ -48,7 +63,10 @@ impl Summary {
             format: "TFLite",
             size_bytes: file_size(model),
             signatures: Vec::new(),
-            tensorflow_operators: BTreeMap::new(),
+            source_operators: SourceOperators {
+                framework: "TensorFlow",
+                counts: OperatorCounts::new(),
+            },
             blockers: Vec::new(),
             target: options.target,
             target_faults: Vec::new(),
@@ -57,7 +75,9 @@ impl Summary {
         };
         match &model.file {
             ModelFile::Tflite(bytes) => summary.describe_tflite(model, bytes, monitor)?,
-            ModelFile::TensorFlow(source) => summary.describe_tensorflow(model, source, monitor)?,
+            ModelFile::Source(source) => {
+                summary.describe_source(model, source.as_ref(), monitor)?
+            }
         }
         Ok(summary)
     }
@@ -81,10 +101,10 @@ impl Summary {
         Ok(())
     }
 
-    fn describe_tensorflow(
+    fn describe_source(
         &mut self,
         model: &Model,
-        source: &TensorFlowModel,
+        source: &dyn SourceModel,
         monitor: &dyn Monitor,
     ) -> Result<()> {
         let survey = import::survey(source, &model.options)?;
@@ -98,8 +118,11 @@ impl Summary {
                 outputs: signature.outputs.into_iter().map(named_tensor).collect(),
             });
         }
-        self.format = survey.format;
-        self.tensorflow_operators = survey.operators;
+        self.format = source.format();
+        self.source_operators = SourceOperators {
+            framework: source.framework(),
+            counts: survey.operators,
+        };
         self.blockers = survey.blockers;
         if !self.blockers.is_empty() {
             return Ok(());
@@ -120,14 +143,15 @@ impl Summary {
         Ok(())
     }
 
-    fn write_tensorflow_operators(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let total = self.tensorflow_operators.values().sum();
-        writeln!(f, "{}", text::count(total, "TensorFlow node"))?;
+    fn write_source_operators(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let total = self.source_operators.counts.values().sum();
+        let noun = format!("{} node", self.source_operators.framework);
+        writeln!(f, "{}", text::count(total, &noun))?;
         let mut counts = Vec::new();
-        for (op, count) in &self.tensorflow_operators {
+        for (op, count) in &self.source_operators.counts {
             counts.push(format!("{} {count}", text::escape(op)));
         }
-        for line in counts.chunks(TENSORFLOW_OPERATORS_PER_LINE) {
+        for line in counts.chunks(SOURCE_OPERATORS_PER_LINE) {
             writeln!(f, "  {}", line.join(", "))?;
         }
         Ok(())
@@ -144,7 +168,7 @@ impl Summary {
         }
         if !self.target_faults.is_empty() {
             Ok(())
-        } else if self.tensorflow_operators.is_empty() {
+        } else if self.source_operators.counts.is_empty() {
             writeln!(f, "valid for {target}")
         } else {
             writeln!(f, "nothing blocks conversion for {target}")
@@ -180,8 +204,8 @@ impl fmt::Display for Summary {
             writeln!(f, "signature {}", text::escape(&signature.key))?;
             signature.write_tensors(f, usize::MAX)?;
         }
-        if !self.tensorflow_operators.is_empty() {
-            self.write_tensorflow_operators(f)?;
+        if !self.source_operators.counts.is_empty() {
+            self.write_source_operators(f)?;
         }
         if let Some(contents) = &self.contents {
             contents.fmt(f)?;

@@ -47,10 +47,12 @@ impl Model {
 
     /// The files that the model is read from, with its checkpoint and assets.
     pub fn files(&self) -> Vec<PathBuf> {
-        match &self.file {
-            ModelFile::Tflite(_) => self.path.iter().cloned().collect(),
-            ModelFile::TensorFlow(model) => model.source_files(&self.options),
+        let mut files: Vec<PathBuf> = self.path.iter().cloned().collect();
+        files.retain(|path| !path.is_dir());
+        if let ModelFile::Source(model) = &self.file {
+            files.extend(model.other_files(&self.options));
         }
+        files
     }
 
     /// Identifies the model in saved calibration statistics.
@@ -72,13 +74,14 @@ impl Model {
 
     /// The content of a model that has to be a `.tflite` file.
     pub(crate) fn tflite_bytes(&self) -> Result<&Bytes> {
-        if let ModelFile::Tflite(bytes) = &self.file {
-            return Ok(bytes);
-        }
-        let cause = "this is a TensorFlow model, where a .tflite file is needed";
+        let framework = match &self.file {
+            ModelFile::Tflite(bytes) => return Ok(bytes),
+            ModelFile::Source(model) => model.framework(),
+        };
+        let cause = format!("this is a model from {framework}, where a .tflite file is needed");
         Err(Error::usage(cause)
             .about(self.name())
-            .help("convert it first; the TensorFlow model goes after --reference"))
+            .help("convert it first; the source model goes after --reference"))
     }
 
     /// Runs the pipeline's import phases, and passes their notes on.
@@ -102,7 +105,7 @@ impl Model {
         Ok(imported.module)
     }
 
-    /// The model for the interpreter: a `.tflite` file as it is, or a TensorFlow model in float.
+    /// The model for the interpreter: a `.tflite` file as it is, or a source model in float.
     pub(crate) fn load(&self, monitor: &dyn Monitor) -> Result<Module> {
         let options = self.options_for_running();
         self.import(&mut Pipeline::default(), &options, monitor)
@@ -119,7 +122,7 @@ impl Model {
             return error;
         }
         let flags = ["--input-node", "--output-node", "--constant"];
-        let elsewhere = "use the TensorFlow model in place of this file";
+        let elsewhere = "use the source model in place of this file";
         without_advice_for(&flags, error, elsewhere)
     }
 

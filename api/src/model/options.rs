@@ -1,5 +1,6 @@
 //! Which part of a model is meant: its inputs, outputs, pinned tensors and signatures.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::str::FromStr;
 
@@ -10,7 +11,7 @@ use crate::options::options;
 use crate::{Error, Result};
 
 options! {
-    /// Which part of a TensorFlow model is meant. Only `signatures` applies to a `.tflite` file.
+    /// Which part of a source model is meant. Only `signatures` applies to a `.tflite` file.
     #[command(next_help_heading = "Model")]
     pub struct ModelOptions {
         /// Cut the graph at this node, `node:1` tensor or signature key; repeatable. SHAPE is as in
@@ -18,6 +19,10 @@ options! {
         /// use)
         #[arg(long = "input-node", value_name = "NAME[=SHAPE]")]
         pub inputs: Vec<Input>,
+        /// Fix the first dimension of every input where it is dynamic (default: 1 for micro and
+        /// ethos-u, and otherwise it stays dynamic)
+        #[arg(long, value_name = "N")]
+        pub batch: Option<NonZeroUsize>,
         /// A node, `node:1` tensor or signature key; repeatable (default: the signature's outputs
         /// or the graph's results)
         #[arg(long = "output-node", value_name = "NAME")]
@@ -60,6 +65,7 @@ impl ModelOptions {
         // The pattern names every field, so a new option does not compile until it is passed on.
         let Self {
             inputs,
+            batch,
             outputs,
             constants,
             signatures,
@@ -74,6 +80,7 @@ impl ModelOptions {
                 .into_iter()
                 .map(|constant| (constant.name, constant.value))
                 .collect(),
+            batch,
             outputs,
             signatures,
             tags,

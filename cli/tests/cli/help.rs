@@ -98,7 +98,7 @@ fn advice_on_a_tflite_file_does_not_ask_to_cut_it() {
     sandbox.convert("dynamic.pbtxt --input-node x=1x?x4");
 
     let advice = checked_advice(&sandbox, "convert out.tflite -o new --target micro");
-    assert_says(&advice, "use the TensorFlow model");
+    assert_says(&advice, "use the source model");
     let advice = checked_advice(&sandbox, "check out.tflite --target ethos-u");
     assert_says(&advice, "with `tflc convert`");
 }

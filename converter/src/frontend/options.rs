@@ -1,5 +1,6 @@
 //! The user's choice of which part of a model to convert, and in which form.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use tflc_ir::contract::Target;
@@ -11,6 +12,8 @@ use super::ImportError;
 pub struct ImportOptions {
     /// Where the graph is cut. The other placeholders in use become inputs too, after these.
     pub inputs: Vec<InputSpec>,
+    /// The size of each input's first dimension, where that is dynamic.
+    pub batch: Option<NonZeroUsize>,
     /// Nodes, tensors or signature keys. Default: the signature's outputs, or the graph's results.
     pub outputs: Vec<String>,
     /// Tensors that are pinned to a number, a boolean or a string, or to nested lists of those.
@@ -57,7 +60,7 @@ impl InputSpec {
 
 /// Refuses several signatures for a microcontroller runtime, which runs only a file's first graph.
 pub fn ensure_one_entry(options: &ImportOptions) -> Result<(), ImportError> {
-    if options.target == Target::Litert || options.signatures.len() <= 1 {
+    if !options.target.is_microcontroller() || options.signatures.len() <= 1 {
         return Ok(());
     }
     let cause = format!(

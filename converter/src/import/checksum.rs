@@ -10,14 +10,14 @@ impl ModelFile {
     ///
     /// Saved statistics hold the result, so it must never change for the same arguments.
     pub fn checksum(&self, options: &ImportOptions) -> String {
-        let (graph, weights_index) = match self {
+        let (graph, weights_digest) = match self {
             Self::Tflite(bytes) => (bytes, None),
-            Self::TensorFlow(model) => (model.bytes(), model.checkpoint_index(options)),
+            Self::Source(model) => (model.bytes(), model.weights_digest(options)),
         };
         format!(
             "{:08x}{:08x}{:08x}",
             crc32c::crc32c(graph),
-            crc32c::crc32c(&weights_index.unwrap_or_default()),
+            crc32c::crc32c(&weights_digest.unwrap_or_default()),
             crc32c::crc32c(selection(options).as_bytes()),
         )
     }
@@ -29,13 +29,17 @@ fn selection(options: &ImportOptions) -> String {
         .iter()
         .map(|input| (&input.name, &input.shape))
         .collect();
-    let selection = json!([
-        inputs,
-        options.outputs,
-        options.constants,
-        options.signatures,
-        options.tags,
-        options.keep_lstm_loops
-    ]);
-    selection.to_string()
+    let mut selection = vec![
+        json!(inputs),
+        json!(options.outputs),
+        json!(options.constants),
+        json!(options.signatures),
+        json!(options.tags),
+        json!(options.keep_lstm_loops),
+    ];
+    // An option that is not given adds nothing, so adding one leaves saved checksums as they are.
+    if let Some(batch) = options.batch {
+        selection.push(json!({ "batch": batch }));
+    }
+    json!(selection).to_string()
 }

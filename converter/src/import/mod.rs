@@ -4,24 +4,25 @@
 
 mod checksum;
 mod detect;
+mod survey;
 
 use std::path::Path;
 
 use bytes::Bytes;
 use detect::Format;
+pub use survey::{Survey, SurveyedSignature, SurveyedTensor, survey};
 
 pub(crate) use crate::frontend::ensure_one_entry;
 use crate::frontend::file;
-pub use crate::frontend::{Blocker, ImportError, ImportOptions, Imported, InputSpec};
-use crate::tensorflow;
-pub use crate::tensorflow::{
-    Survey, SurveyedSignature, SurveyedTensor, TensorFlowModel, import, survey,
+pub use crate::frontend::{
+    Blocker, ImportError, ImportOptions, Imported, InputSpec, OperatorCounts, SourceModel, import,
 };
+use crate::tensorflow::{self, TensorFlowModel};
 
 pub enum ModelFile {
     /// The bytes of a `.tflite` file, not yet verified.
     Tflite(Bytes),
-    TensorFlow(TensorFlowModel),
+    Source(Box<dyn SourceModel>),
 }
 
 /// Opens a model file or a SavedModel folder.
@@ -31,22 +32,24 @@ pub fn open(path: &Path) -> Result<ModelFile, ImportError> {
     } else {
         path.to_owned()
     };
-    let model = parse(file::map(&path)?).map_err(|error| error.in_file(&path))?;
-    Ok(match model {
-        ModelFile::TensorFlow(model) => ModelFile::TensorFlow(model.with_path(path)),
-        ModelFile::Tflite(_) => model,
-    })
+    decode(file::map(&path)?, Some(&path)).map_err(|error| error.in_file(&path))
 }
 
 /// Reads a model that is already in memory.
 pub fn parse(bytes: Bytes) -> Result<ModelFile, ImportError> {
-    Ok(match detect::detect(&bytes)? {
-        Format::Tflite => ModelFile::Tflite(bytes.clone()),
+    decode(bytes, None)
+}
+
+/// `path` is where `bytes` come from. A model's other files lie beside it.
+fn decode(bytes: Bytes, path: Option<&Path>) -> Result<ModelFile, ImportError> {
+    let model: Box<dyn SourceModel> = match detect::detect(&bytes)? {
+        Format::Tflite => return Ok(ModelFile::Tflite(bytes.clone())),
         Format::TensorFlowBinary(container) => {
-            ModelFile::TensorFlow(TensorFlowModel::from_binary(container, bytes.clone())?)
+            Box::new(TensorFlowModel::from_binary(container, bytes.clone())?.with_path(path))
         }
         Format::TensorFlowText(container, text) => {
-            ModelFile::TensorFlow(TensorFlowModel::from_text(container, &text, bytes.clone())?)
+            Box::new(TensorFlowModel::from_text(container, &text, bytes.clone())?.with_path(path))
         }
-    })
+    };
+    Ok(ModelFile::Source(model))
 }

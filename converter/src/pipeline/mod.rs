@@ -77,7 +77,7 @@ impl Pipeline {
     pub fn import(&mut self, file: &ModelFile, options: &ImportOptions) -> Result<Imported, Error> {
         let start = Instant::now();
         let mut imported = match file {
-            ModelFile::TensorFlow(model) => import::import(model, options)?,
+            ModelFile::Source(model) => import::import(model.as_ref(), options)?,
             ModelFile::Tflite(bytes) => {
                 // This is not verified yet. A wrong type in the file is no internal error, and
                 // legalization names it for the user.

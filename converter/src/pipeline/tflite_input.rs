@@ -1,7 +1,6 @@
 //! Reads a `.tflite` file as the input of a conversion, and keeps the signatures that were chosen.
 
 use bytes::Bytes;
-use tflc_ir::contract::Target;
 use tflc_ir::{GraphId, Module};
 
 use crate::Error;
@@ -13,7 +12,7 @@ pub fn read(bytes: Bytes, options: &ImportOptions) -> Result<Module, Error> {
     import::ensure_one_entry(options)?;
     if !options.signatures.is_empty() {
         keep_signatures(&mut module, &options.signatures)?;
-    } else if options.target != Target::Litert {
+    } else if options.target.is_microcontroller() {
         keep_main_graph(&mut module);
     }
     Ok(module)
@@ -25,7 +24,7 @@ fn reject_tensorflow_options(options: &ImportOptions) -> Result<(), Error> {
     if cuts_graph || !options.tags.is_empty() || options.checkpoint.is_some() {
         let message = "--input-node, --output-node, --constant, --tags and --checkpoint \
                        do not apply to a .tflite file\n\
-                       help: leave them out, or convert the TensorFlow model with them";
+                       help: leave them out, or convert the source model with them";
         return Err(Error::Options(message.into()));
     }
     Ok(())

@@ -9,6 +9,7 @@
 //! | `walk` | Translates those parts into the builder, node by node |
 //! | `ops` | Lowers the stateless operators |
 
+mod census;
 mod checkpoint;
 mod container;
 mod entry;
@@ -20,43 +21,60 @@ pub mod ops;
 pub mod proto;
 mod signature_defs;
 mod sources;
-mod survey;
 mod text;
 mod walk;
 
 use std::collections::HashSet;
+use std::path::PathBuf;
 
+use bytes::Bytes;
 pub use checkpoint::is_index as is_checkpoint_index;
 pub use container::Container;
 use entry::Entry;
 pub use model::{TensorFlowModel, find_saved_model};
-pub use survey::{Survey, SurveyedSignature, SurveyedTensor, survey};
 use tflc_ir::Graph;
-use tflc_ir::contract::Target;
 
 use crate::builder::cleanup;
 use crate::builder::lstm::LstmForm;
-use crate::builder::module::Translation;
 use crate::frontend::names::quoted_list;
-use crate::frontend::{ImportError, ImportOptions, Imported};
+use crate::frontend::{ImportError, ImportOptions, OperatorCounts, SourceModel, Translation};
 
-/// Translates the part of `model` that `options` selects, or reports every node that prevents it.
-pub fn import(model: &TensorFlowModel, options: &ImportOptions) -> Result<Imported, ImportError> {
-    let translation = translate(model, options)?;
-    if !translation.blockers.is_empty() {
-        return Err(ImportError::Blocked(translation.blockers));
+impl SourceModel for TensorFlowModel {
+    fn framework(&self) -> &'static str {
+        "TensorFlow"
     }
-    Ok(Imported {
-        module: translation.module,
-        notes: translation.notes,
-    })
+
+    fn format(&self) -> &'static str {
+        self.container.name()
+    }
+
+    fn translate(&self, options: &ImportOptions) -> Result<Translation, ImportError> {
+        translate(self, options)
+    }
+
+    fn operator_counts(&self, options: &ImportOptions) -> Result<OperatorCounts, ImportError> {
+        let meta = signature_defs::select_meta_graph(&self.meta_graphs, &options.tags)?;
+        Ok(census::count_operators(meta))
+    }
+
+    fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+
+    fn weights_digest(&self, options: &ImportOptions) -> Option<Bytes> {
+        self.checkpoint_index(options)
+    }
+
+    fn other_files(&self, options: &ImportOptions) -> Vec<PathBuf> {
+        self.source_files(options)
+    }
 }
 
 fn translate(model: &TensorFlowModel, options: &ImportOptions) -> Result<Translation, ImportError> {
     let graph = model.main_graph(&options.tags)?;
     let mut entries = entry::entries(graph.meta, &graph.body, options)?;
     let mut left_out = Vec::new();
-    if options.target != Target::Litert {
+    if options.target.is_microcontroller() {
         left_out = entries.split_off(1);
     }
 

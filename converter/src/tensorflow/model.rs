@@ -19,7 +19,8 @@ pub struct TensorFlowModel {
     pub(super) meta_graphs: Vec<MetaGraphDef>,
     /// The file that held the graph. Variables and assets lie beside it.
     pub(super) path: Option<PathBuf>,
-    bytes: Bytes,
+    /// The content of that file.
+    pub(super) bytes: Bytes,
 }
 
 /// The top-level graph of the MetaGraph that is being converted.
@@ -59,14 +60,9 @@ impl TensorFlowModel {
         Ok(model)
     }
 
-    pub(crate) fn with_path(mut self, path: PathBuf) -> Self {
-        self.path = Some(path);
+    pub(crate) fn with_path(mut self, path: Option<&Path>) -> Self {
+        self.path = path.map(Path::to_owned);
         self
-    }
-
-    /// The content of the graph's file.
-    pub(crate) fn bytes(&self) -> &Bytes {
-        &self.bytes
     }
 
     /// The content of the checkpoint's index, which includes a checksum of each variable.

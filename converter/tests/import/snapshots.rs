@@ -13,10 +13,10 @@ fn translate_with(program: &str, adjust: impl FnOnce(&mut ImportOptions)) -> Mod
     let record = Record::load(program);
     let mut options = record.options();
     adjust(&mut options);
-    let ModelFile::TensorFlow(model) = record.open().unwrap() else {
+    let ModelFile::Source(model) = record.open().unwrap() else {
         panic!("{program} is no TensorFlow model");
     };
-    import(&model, &options).unwrap().module
+    import(model.as_ref(), &options).unwrap().module
 }
 
 fn translate(program: &str) -> Module {

@@ -26,6 +26,11 @@ impl Target {
     /// The targets as the command line spells them.
     pub const NAMES: [&str; 3] = ["litert", "micro", "ethos-u"];
 
+    /// Whether the runtime is TFLite Micro, which runs one graph with static shapes.
+    pub fn is_microcontroller(self) -> bool {
+        matches!(self, Self::Micro | Self::EthosU)
+    }
+
     /// The runtime's name in a sentence.
     pub fn title(self) -> &'static str {
         match self {

@@ -37,7 +37,7 @@ const USUAL_SCALINGS: [UsualScaling; 3] = [
 
 /// Whether the model itself normalizes pixels of 0 to 255, as Keras's `Rescaling(1 / 255)` does.
 pub fn normalizes_pixels(model: &Model, loaded: &Module) -> bool {
-    let ModelFile::TensorFlow(source) = &model.file else {
+    let ModelFile::Source(source) = &model.file else {
         return begins_by_normalizing(loaded);
     };
     // Fusion has folded such arithmetic into the first layer's weights, so this imports the graph
@@ -48,7 +48,7 @@ pub fn normalizes_pixels(model: &Model, loaded: &Module) -> bool {
             allow_flex_ops: true,
             ..options
         };
-        if let Ok(imported) = import::import(source, &options) {
+        if let Ok(imported) = import::import(source.as_ref(), &options) {
             return begins_by_normalizing(&imported.module);
         }
     }

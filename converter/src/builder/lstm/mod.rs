@@ -16,7 +16,6 @@ mod unrolled;
 
 use cell::Cell;
 use loop_view::LoopView;
-use tflc_ir::contract::Target;
 use tflc_ir::{Dim, GraphId, Module, NodeId, Op, Origin, Shape, Tensor, ValueId};
 
 use super::{Builder, Result};
@@ -36,7 +35,7 @@ impl LstmForm {
     pub fn for_options(options: &ImportOptions) -> Self {
         if options.keep_lstm_loops {
             Self::Loop
-        } else if options.fuse_lstm || options.target != Target::Litert {
+        } else if options.fuse_lstm || options.target.is_microcontroller() {
             Self::Fused
         } else {
             // LiteRT's CompiledModel loads no file that has the fused operator's variable tensors.

@@ -19,9 +19,10 @@ mod tests;
 mod value;
 
 use std::collections::BTreeSet;
+use std::num::NonZeroUsize;
 
 pub use ports::InputInfo;
-pub use signatures::{Translation, build_signatures, in_scratch_graph};
+pub use signatures::{build_signatures, in_scratch_graph};
 use tflc_ir::contract::Target;
 use tflc_ir::{Graph, GraphId, ValueId};
 pub use value::{StoredTensor, Value};
@@ -31,7 +32,7 @@ use super::blockers::needs::{self, Explanation, Requirement};
 use super::blockers::{Blockers, Failure, Poison, Result};
 use super::scope::Scope;
 use super::state::{State, TableId, VariableId};
-use crate::frontend::{Blocker, ImportError};
+use crate::frontend::{Blocker, ImportError, ImportOptions};
 use crate::refusal::Refusal;
 
 /// Tracing a need may cross the whole graph, so tracing every one of very many failures would take
@@ -73,6 +74,8 @@ pub struct ModuleBuilder {
     /// Whether the current graph will be thrown away.
     is_scratch: bool,
     target: Target,
+    /// The size that the user chose for the inputs' dynamic first dimensions.
+    batch: Option<NonZeroUsize>,
 }
 
 /// A front end that needs no state of its own can use the module builder itself.
@@ -92,7 +95,7 @@ pub struct FailedNode<'a> {
 }
 
 impl ModuleBuilder {
-    pub fn new(target: Target) -> Self {
+    pub fn new(options: &ImportOptions) -> Self {
         Self {
             scope: Scope::new(""),
             state: State::default(),
@@ -103,7 +106,8 @@ impl ModuleBuilder {
             loop_retries: 0,
             traced_needs: 0,
             is_scratch: false,
-            target,
+            target: options.target,
+            batch: options.batch,
         }
     }
 

@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 
-use tflc_ir::contract::Target;
 use tflc_ir::{DType, Dim, Graph, Port, Shape, Type, ValueId};
 
 use super::{FailedNode, ModuleBuilder};
@@ -33,11 +32,17 @@ impl ModuleBuilder {
                 "`{name}` is given the shape {shape}, but the graph was built for {declared}"
             ));
         }
+        let Some([Dim::Symbol(_), rest @ ..]) = shape.dims() else {
+            return Ok(shape.clone());
+        };
+        if let Some(batch) = self.batch {
+            let fixed: Shape = [&[Dim::Known(batch.get())], rest].concat().into();
+            fixed.check_limits()?;
+            return Ok(fixed);
+        }
         // Microcontrollers need static shapes. Fixing the batch size before the translation also
         // gives loops and variables static shapes, and lets LSTMs be fused.
-        if self.target != Target::Litert
-            && let Some([Dim::Symbol(_), rest @ ..]) = shape.dims()
-        {
+        if self.target.is_microcontroller() {
             let fixed: Shape = [&[Dim::Known(1)], rest].concat().into();
             self.notes.insert(format!(
                 "the target needs static shapes, so the shape {shape} of `{name}` becomes {fixed}"

@@ -11,14 +11,7 @@ use super::FrontEnd;
 use crate::builder::cleanup;
 use crate::builder::scope::Scope;
 use crate::frontend::names::quoted_list;
-use crate::frontend::{Blocker, ImportError};
-
-/// A translated module. It is complete only if there are no blockers.
-pub struct Translation {
-    pub module: Module,
-    pub notes: Vec<String>,
-    pub blockers: Vec<Blocker>,
-}
+use crate::frontend::{ImportError, Translation};
 
 /// Builds a module with one signature for each of `keys`.
 ///

@@ -1,14 +1,14 @@
 //! Drives the module builder as a front end would, with no source format involved.
 
-use tflc_ir::contract::Target;
 use tflc_ir::op::{Compare, Unary};
 use tflc_ir::{DType, Dim, Op, Origin, Shape, Tensor, Type, ValueId};
 
-use super::{FailedNode, FrontEnd, ModuleBuilder, Translation, Value, build_signatures};
+use super::{FailedNode, FrontEnd, ModuleBuilder, Value, build_signatures};
 use crate::builder::blockers::Result;
 use crate::builder::control::{self, Branches, LoopArgument, LoopGraphs};
 use crate::builder::lists::List;
 use crate::builder::state::{RepeatedKeys, TableEntries};
+use crate::frontend::{ImportOptions, Translation};
 
 /// Builds the signature `main`, whose output `y` is the result of a node named `node`.
 fn build(
@@ -33,7 +33,7 @@ fn ir_of(
 }
 
 fn new_module() -> ModuleBuilder {
-    ModuleBuilder::new(Target::Litert)
+    ModuleBuilder::new(&ImportOptions::default())
 }
 
 fn input(module: &mut ModuleBuilder, name: &str, dtype: DType, sizes: &[usize]) -> ValueId {

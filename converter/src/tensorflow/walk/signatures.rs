@@ -8,8 +8,8 @@ use tflc_schema::tensorflow::NodeDef;
 
 use super::state::{ModelFiles, Resources, declares_resource};
 use super::{Failure, Frame, FrontEnd, ModuleBuilder, Phase, Result, Value, Walker};
-use crate::builder::module::{InputInfo, Translation, build_signatures, in_scratch_graph};
-use crate::frontend::{Blocker, ImportError, ImportOptions, literal};
+use crate::builder::module::{InputInfo, build_signatures, in_scratch_graph};
+use crate::frontend::{Blocker, ImportError, ImportOptions, Translation, literal};
 use crate::tensorflow::entry::{Entry, Feed, Output, PinnedTensor};
 use crate::tensorflow::graph::{Edge, Input, Library, Regions, output_type};
 use crate::tensorflow::model::MainGraph;
@@ -32,7 +32,7 @@ pub fn translate(
     entries: &[Entry],
     options: &ImportOptions,
 ) -> Result<Translation, ImportError> {
-    let mut module = ModuleBuilder::new(options.target);
+    let mut module = ModuleBuilder::new(options);
     let mut walker = Walker {
         module: &mut module,
         options,

@@ -1,22 +1,14 @@
-//! Describes a TensorFlow model for `tflc inspect`, even if it cannot be converted.
-
-use std::collections::{BTreeMap, HashSet};
+//! Describes a source model for `tflc inspect`, even if it cannot be converted.
 
 use serde::Serialize;
 use tflc_ir::{DType, Graph, Port, Source};
-use tflc_schema::tensorflow::MetaGraphDef;
 
-use super::graph::Library;
-use super::{TensorFlowModel, signature_defs};
-use crate::frontend::{Blocker, ImportError, ImportOptions};
+use crate::frontend::{Blocker, ImportError, ImportOptions, OperatorCounts, SourceModel};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Survey {
-    /// `GraphDef`, `MetaGraphDef` or `SavedModel`.
-    pub format: &'static str,
     pub signatures: Vec<SurveyedSignature>,
-    /// How often each TensorFlow operator occurs, in the graph and in the functions that it calls.
-    pub operators: BTreeMap<String, usize>,
+    pub operators: OperatorCounts,
     pub blockers: Vec<Blocker>,
     pub notes: Vec<String>,
 }
@@ -38,8 +30,8 @@ pub struct SurveyedTensor {
 }
 
 /// Lists the inputs, the likely outputs, the operators, and everything that blocks the conversion.
-pub fn survey(model: &TensorFlowModel, options: &ImportOptions) -> Result<Survey, ImportError> {
-    let translation = super::translate(model, options)?;
+pub fn survey(model: &dyn SourceModel, options: &ImportOptions) -> Result<Survey, ImportError> {
+    let translation = model.translate(options)?;
     let mut signatures = Vec::new();
     for signature in &translation.module.signatures {
         let graph = translation.module.graph(signature.graph);
@@ -57,11 +49,9 @@ pub fn survey(model: &TensorFlowModel, options: &ImportOptions) -> Result<Survey
                 .collect(),
         });
     }
-    let meta = signature_defs::select_meta_graph(&model.meta_graphs, &options.tags)?;
     Ok(Survey {
-        format: model.container.name(),
         signatures,
-        operators: count_operators(meta),
+        operators: model.operator_counts(options)?,
         blockers: translation.blockers,
         notes: translation.notes,
     })
@@ -76,26 +66,4 @@ fn describe(graph: &Graph, port: &Port) -> SurveyedTensor {
         dtype: (!is_blocked).then(|| graph.dtype(port.value)),
         shape: dims.map(|dims| dims.iter().map(|dim| dim.known()).collect()),
     }
-}
-
-/// Counts the nodes of each function once, however often it is called.
-fn count_operators(meta: &MetaGraphDef) -> BTreeMap<String, usize> {
-    let library = Library::new(meta);
-    let mut counts = BTreeMap::<&str, usize>::new();
-    let mut seen_functions = HashSet::new();
-    let mut bodies: Vec<_> = meta.graph_def.iter().map(|graph| &graph.node[..]).collect();
-    while let Some(nodes) = bodies.pop() {
-        for node in nodes {
-            *counts.entry(&node.op).or_default() += 1;
-            for callee in library.callees(node) {
-                if seen_functions.insert(callee) {
-                    bodies.push(library.nodes(callee));
-                }
-            }
-        }
-    }
-    counts
-        .into_iter()
-        .map(|(op, count)| (op.to_owned(), count))
-        .collect()
 }
