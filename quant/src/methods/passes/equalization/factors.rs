@@ -176,6 +176,9 @@ fn candidates(model: &NoiseModel, extents: &Extents) -> Vec<Vec<f32>> {
 }
 
 fn formula(sizes: &[f32], weights: &[f32], exponents: Exponents) -> Vec<f32> {
+    // An optimizer that sees an exponent of 0.5 takes a square root, which can round differently
+    // from `powf`. The output's bytes would then depend on how tflc was compiled.
+    let exponents = std::hint::black_box(exponents);
     let channels = sizes.iter().zip(weights);
     channels
         .map(|(size, weight)| weight.powf(exponents.beta) / size.powf(exponents.alpha))
