@@ -29,7 +29,9 @@ pub(crate) fn each_sample<'p, const N: usize, R: Send>(
             let reused = lock(&idle_sessions).pop();
             let mut sessions = reused.unwrap_or_else(|| programs.map(Program::session));
             if stateful.is_none() {
-                sessions.iter_mut().for_each(Session::reset);
+                for session in sessions.iter_mut() {
+                    session.reset();
+                }
             }
             let result = work(&mut sessions, index, inputs);
             lock(&idle_sessions).push(sessions);

@@ -14,7 +14,9 @@ use super::Pass;
 pub const CSE: Pass = Pass {
     name: "cse",
     run: |module, _| {
-        module.graphs.iter_mut().for_each(merge_duplicates);
+        for graph in &mut module.graphs {
+            merge_duplicates(graph);
+        }
         Ok(())
     },
 };

@@ -41,7 +41,10 @@ impl<'a> Runner<'a> {
             notes: Vec::new(),
             statistics: job.statistics.clone().map(SplitStatistics::without_split),
         };
-        let Some(split) = split.filter(|_| job.recipe.needs_ranges()) else {
+        if !job.recipe.needs_ranges() {
+            return Ok(runner);
+        }
+        let Some(split) = split else {
             return Ok(runner);
         };
         if settings.has_methods() {

@@ -81,7 +81,9 @@ pub(crate) fn run<'a>(
     let mut raised = rescue(&mut search, floor_db, split)?;
     // The methods were compared on ruined models, so what they did may be harmful once precision is
     // raised.
-    if let Some(plain) = candidates.plain.as_ref().filter(|_| raised.db() < floor_db) {
+    if raised.db() < floor_db
+        && let Some(plain) = &candidates.plain
+    {
         let mut plain_search = Search::new(job, plain, validator);
         let plain_raised = rescue(&mut plain_search, floor_db, split)?;
         if plain_raised.db() > raised.db() {

@@ -90,7 +90,11 @@ impl StoredArray {
 
     /// Decompresses the rows that will be read, because a compressed stream has no random access.
     fn unpack(&self, entry: &Entry, rows: Option<Rows>) -> Result<Reader> {
-        let rows = rows.filter(|_| !self.has_scattered_rows());
+        let rows = if self.has_scattered_rows() {
+            None
+        } else {
+            rows
+        };
         let mut ranges = Vec::new();
         if let Some(rows) = rows {
             let row_bytes = (rows.elements_per_row * self.header.element.size) as u64;

@@ -111,7 +111,10 @@ impl<'a> GateReader<'a> {
 
     fn column_count(&self, matrix: ValueId) -> Option<usize> {
         let shape = self.view.body.shape(matrix);
-        shape.size(1).filter(|_| shape.rank() == Some(2))
+        if shape.rank() != Some(2) {
+            return None;
+        }
+        shape.size(1)
     }
 
     /// If `node` splits or slices a matrix by columns, finds where in it the result `part` starts.

@@ -30,7 +30,8 @@ pub fn raise_operand_ranks(graph: &mut Graph) {
     }
 }
 
-/// Computes the zero of `x * 0` or `0 / x` by ZEROS_LIKE, where XNNPACK would lose the shape of `x`.
+/// Computes the zero of `x * 0` or `0 / x` by ZEROS_LIKE, where XNNPACK would lose the shape
+/// of `x`.
 pub fn compute_zero_operands(graph: &mut Graph, platform: Platform) {
     let zeros_like = Op::from(Unary::ZerosLike);
     if !contract::has_operator(&zeros_like, platform.target) {

@@ -239,7 +239,11 @@ fn standalone_node(node: &NodeDef) -> NodeDef {
     for entry in &mut attr {
         match entry.value.as_mut().and_then(|value| value.value.as_mut()) {
             Some(Attribute::Type(code)) => convert_precision(code),
-            Some(Attribute::List(list)) => list.r#type.iter_mut().for_each(convert_precision),
+            Some(Attribute::List(list)) => {
+                for dtype in &mut list.r#type {
+                    convert_precision(dtype);
+                }
+            }
             _ => {}
         }
     }

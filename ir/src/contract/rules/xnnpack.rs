@@ -108,16 +108,10 @@ fn rejoins_its_source(Site { graph, node }: Site, operand: usize) -> bool {
                 return true;
             }
         }
-        let (Some(_), &[result]) = (
-            table_operand(Site {
-                graph,
-                node: reader,
-            }),
-            &reader.outputs[..],
-        ) else {
-            break;
-        };
-        value = result;
+        match next_in_table(graph, value) {
+            Some(result) => value = result,
+            None => break,
+        }
     }
     false
 }
@@ -126,16 +120,20 @@ fn rejoins_its_source(Site { graph, node }: Site, operand: usize) -> bool {
 fn table_sources(graph: &Graph, mut value: ValueId) -> Vec<ValueId> {
     let mut sources = vec![value];
     for _ in 0..MAX_TABLE_OPERATORS {
-        let Some(node) = graph.producer(value) else {
+        let Some(source) = table_source(graph, value) else {
             break;
         };
-        let Some(operand) = table_operand(Site { graph, node }) else {
-            break;
-        };
-        value = node.inputs[operand];
-        sources.push(value);
+        sources.push(source);
+        value = source;
     }
     sources
+}
+
+/// The value from which an operator that can be part of a table computes this one.
+fn table_source(graph: &Graph, value: ValueId) -> Option<ValueId> {
+    let node = graph.producer(value)?;
+    let operand = table_operand(Site { graph, node })?;
+    Some(node.inputs[operand])
 }
 
 /// The one computed operand of an operator that can be part of a table.
@@ -188,9 +186,7 @@ fn previous_in_table(graph: &Graph, value: ValueId) -> Option<ValueId> {
     if !graph.has_one_use(value) {
         return None;
     }
-    let node = graph.producer(value)?;
-    let operand = table_operand(Site { graph, node })?;
-    Some(node.inputs[operand])
+    table_source(graph, value)
 }
 
 fn next_in_table(graph: &Graph, value: ValueId) -> Option<ValueId> {

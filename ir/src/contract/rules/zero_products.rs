@@ -12,7 +12,9 @@ use crate::{DType, Graph, Op, ValueId};
 const MAX_FOLLOWED: usize = 32;
 
 pub fn shape(site: Site, platform: Platform) -> Option<Violation> {
-    zero_that_loses_shape(site).filter(|_| platform.is_litert())?;
+    if !platform.is_litert() || zero_that_loses_shape(site).is_none() {
+        return None;
+    }
     let cause = "XNNPACK takes its result for a scalar zero, \
                  so a later MAXIMUM or MINIMUM can lose its shape";
     Some(

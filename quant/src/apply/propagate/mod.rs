@@ -44,12 +44,17 @@ pub(super) fn assign(plan: &Plan, module: &Module) -> Vec<GraphParams> {
             graph,
             plan: &plan[id],
             is_entry,
-            input_type: plan.input_type.int().filter(|_| is_entry),
-            output_type: plan.output_type.int().filter(|_| is_entry),
+            input_type: None,
+            output_type: None,
             crossings: &crossings,
             classes: Classes::default(),
             class_of: ValueMap::new(graph, None),
         };
+        // Only the graphs that an app calls have an interface type.
+        if is_entry {
+            propagation.input_type = plan.input_type.int();
+            propagation.output_type = plan.output_type.int();
+        }
         propagation.form_classes();
         all.push(propagation.read_params());
     }

@@ -24,7 +24,10 @@ pub fn round_within(x: f32, limits: Range) -> f32 {
 
 /// Clips and rounds a float tensor as quantization would, and leaves it in float.
 pub fn fake_quantize(tensor: Tensor, params: Option<Affine>) -> Result<Tensor> {
-    let Some(params) = params.filter(|_| tensor.dtype() == DType::F32) else {
+    if tensor.dtype() != DType::F32 {
+        return Ok(tensor);
+    }
+    let Some(params) = params else {
         return Ok(tensor);
     };
     let (low, high) = params.int.limits();

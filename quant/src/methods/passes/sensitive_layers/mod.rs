@@ -109,7 +109,10 @@ fn four_bit_layers(graph: &Graph, plan: &GraphPlan) -> Vec<Layer> {
 }
 
 fn measure_noise(context: &Context, candidate: &Candidate, layers: &mut [Layer]) -> Result<()> {
-    let Some(samples) = context.samples.filter(|_| layers.len() > 1) else {
+    if layers.len() < 2 {
+        return Ok(());
+    }
+    let Some(samples) = context.samples else {
         return Ok(());
     };
     let samples = samples.at_most(candidate.settings.sensitivity_samples());
