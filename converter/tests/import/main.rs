@@ -1,5 +1,6 @@
 //! Tests of the importer on whole models. `programs.rs` is a test target of its own.
 
+mod attributes;
 mod bad_files;
 mod blockers;
 mod limits;

@@ -91,77 +91,6 @@ const HARMLESS: &[Known] = &[
     },
 ];
 
-/// The operators that the graph walk translates itself, with the attributes that it reads or may
-/// pass over. The walk reads them at several times, so they are listed and not tracked.
-const WALKER: &[Known] = &[
-    Known {
-        operators: "Const HostConst",
-        attributes: "value",
-    },
-    Known {
-        operators: "Placeholder*",
-        attributes: "shape",
-    },
-    Known {
-        operators: "Identity IdentityN Snapshot StopGradient RefIdentity Switch RefSwitch Merge \
-                    RefMerge Exit RefExit NextIteration RefNextIteration LoopCond",
-        attributes: "",
-    },
-    Known {
-        operators: "Enter RefEnter",
-        attributes: "frame_name is_constant",
-    },
-    Known {
-        operators: "PartitionedCall StatefulPartitionedCall",
-        attributes: "f config config_proto executor_type",
-    },
-    Known {
-        operators: "If StatelessIf",
-        attributes: "then_branch else_branch output_shapes",
-    },
-    Known {
-        operators: "Case StatelessCase",
-        attributes: "branches output_shapes",
-    },
-    Known {
-        operators: "While StatelessWhile",
-        attributes: "cond body output_shapes",
-    },
-    Known {
-        operators: "TensorList* EmptyTensorList",
-        attributes: "element_shape num_elements resize_if_index_out_of_bounds",
-    },
-    Known {
-        operators: "TensorArray*",
-        attributes: "element_shape element_shape_except0 dynamic_size clear_after_read \
-                     identical_element_shapes tensor_array_name source",
-    },
-    Known {
-        operators: "VarHandleOp Variable VariableV2",
-        attributes: "shape container shared_name debug_name allowed_devices",
-    },
-    Known {
-        operators: "ReadVariableOp VariableShape VarIsInitializedOp IsVariableInitialized \
-                    Assign AssignAdd AssignSub AssignVariableOp AssignAddVariableOp \
-                    AssignSubVariableOp RestoreV2",
-        attributes: "",
-    },
-    Known {
-        operators: "HashTable HashTableV2 MutableHashTable MutableHashTableV2 AnonymousHashTable \
-                    AnonymousMutableHashTable",
-        attributes: "container shared_name use_node_name_sharing",
-    },
-    Known {
-        operators: "InitializeTable InitializeTableV2 LookupTableFind* LookupTableSize* \
-                    LookupTableExport* LookupTableImport*",
-        attributes: "",
-    },
-    Known {
-        operators: "InitializeTableFromTextFile*",
-        attributes: "key_index value_index vocab_size delimiter offset",
-    },
-];
-
 impl Known {
     fn has_operator(&self, op: &str) -> bool {
         matches_any(self.operators, op)
@@ -180,20 +109,8 @@ fn matches_any(patterns: &str, name: &str) -> bool {
     })
 }
 
-/// Checks the attributes of a node that the graph walk translates itself. Other nodes pass.
-pub fn check_walker_attributes(def: &NodeDef) -> Result<()> {
-    // Most nodes have only type attributes, and need no search of the table.
-    if def.attr.iter().all(is_always_harmless) {
-        return Ok(());
-    }
-    match WALKER.iter().find(|known| known.has_operator(&def.op)) {
-        Some(known) => check_unread(def, |name| known.has_attribute(name)),
-        None => Ok(()),
-    }
-}
-
 /// Refuses the first attribute that was neither read nor is harmless.
-pub(super) fn check_unread(def: &NodeDef, was_read: impl Fn(&str) -> bool) -> Result<()> {
+pub fn check_unread(def: &NodeDef, was_read: impl Fn(&str) -> bool) -> Result<()> {
     for entry in &def.attr {
         let name = &*entry.key;
         if is_always_harmless(entry) || was_read(name) || is_harmless_for(&def.op, name) {

@@ -35,7 +35,7 @@ mod window;
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-pub use harmless::check_walker_attributes;
+pub use harmless::check_unread;
 use lowering::Lowering;
 
 /// A section of the manual's page on operators.

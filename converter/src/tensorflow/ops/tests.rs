@@ -7,7 +7,7 @@ use tflc_ir::{DType, Graph, Shape, Type};
 use tflc_schema::tensorflow::attr_value::Value;
 use tflc_schema::tensorflow::{AttrEntry, AttrValue, DataType, NodeDef};
 
-use super::{FAMILIES, check_walker_attributes, lookup, lowered_operators};
+use super::{FAMILIES, lookup, lowered_operators};
 use crate::builder::{Builder, Result};
 
 #[test]
@@ -60,18 +60,6 @@ fn an_attribute_may_be_harmless_for_one_operator_only() {
     let text = Value::S("not finite".into());
     assert_eq!(lower("CheckNumerics", "message", text.clone()), Ok(()));
     assert!(lower("Relu", "message", text).is_err());
-}
-
-#[test]
-fn the_walk_checks_the_attributes_of_its_own_operators() {
-    let known = node("TensorArrayV3", "dynamic_size", Value::B(true));
-    assert_eq!(check_walker_attributes(&known), Ok(()));
-    let unknown = node("While", "run_at_least_once", Value::B(true));
-    let message = check_walker_attributes(&unknown).unwrap_err().to_string();
-    assert!(message.contains("`run_at_least_once`"), "{message}");
-    // Custom operators keep all of their attributes as options.
-    let custom = node("MyOperator", "radius", Value::I(3));
-    assert_eq!(check_walker_attributes(&custom), Ok(()));
 }
 
 /// The part of the manual's page before this line is written by hand.

@@ -8,19 +8,17 @@ use super::custom::{CustomKind, DETECTION};
 use super::{Failure, Frame, Result, Site, Step, Value, Walker, hints};
 use crate::tensorflow::graph::Function;
 
-impl<'m> Walker<'m> {
-    /// The function that a node calls, if it is a call.
-    pub(super) fn callee_name(&self, site: &Site<'m>) -> Result<Option<&'m str>> {
-        Ok(match site.op() {
-            "PartitionedCall" | "StatefulPartitionedCall" | "BatchFunction" => {
-                Some(site.function("f")?)
-            }
-            // Old graphs use a function's name as the operator.
-            op if self.library.contains(op) => Some(op),
-            _ => None,
-        })
+/// The function that a node calls, if its operator is a call.
+pub(super) fn callee_name<'m>(site: &Site<'m>) -> Result<Option<&'m str>> {
+    match site.op() {
+        "PartitionedCall" | "StatefulPartitionedCall" | "BatchFunction" => {
+            Ok(Some(site.function("f")?))
+        }
+        _ => Ok(None),
     }
+}
 
+impl<'m> Walker<'m> {
     pub(super) fn translate_call(
         &mut self,
         frame: &mut Frame<'m>,

@@ -12,6 +12,7 @@ mod frame;
 mod hints;
 mod lists;
 mod operators;
+mod own_operators;
 mod signatures;
 mod site;
 mod state;
@@ -22,9 +23,9 @@ use site::Site;
 use state::Resources;
 use tflc_ir::limits::{MAX_CONTROL_FLOW_NESTING, MAX_INLINED_NODES};
 use tflc_ir::{Origin, ValueId};
+use tflc_schema::tensorflow::NodeDef;
 
 use super::graph::{Edge, Input, Library};
-use super::ops;
 use crate::builder::blockers::{Failure, Poison, Result};
 use crate::builder::module::{FailedNode, FrontEnd, ModuleBuilder, Value};
 use crate::frontend::{Blocker, ImportError, ImportOptions};
@@ -173,18 +174,47 @@ impl<'m> Walker<'m> {
         site: &Site<'m>,
     ) -> Result<Step<'m>> {
         // The attributes of a direct call belong to the function, and are not the operator's.
-        if !self.library.contains(site.op()) {
-            ops::check_walker_attributes(site.node)?;
+        if self.library.contains(site.op()) {
+            // Old graphs use a function's name as the operator.
+            return self.translate_call(frame, node, site, site.op());
         }
-        if let Some(callee) = self.callee_name(site)? {
-            return self.translate_call(frame, node, site, callee);
-        }
-        let results = match self.translate_operator(site) {
+        self.note_precisions(site);
+        let translated = if own_operators::contains(site.op()) {
+            self.check_attributes(site.node, &site.name)?;
+            if let Some(callee) = calls::callee_name(site)? {
+                return self.translate_call(frame, node, site, callee);
+            }
+            self.translate_own_operator(site)
+        } else {
+            self.translate_stateless(site)
+        };
+        let results = match translated {
             Ok(results) => results,
             Err(failure) => self.fall_back_to_custom(frame, node, site, failure)?,
         };
         frame.finish(node, results);
         Ok(Step::Done)
+    }
+
+    /// Refuses one of the walk's own operators if it has an unknown attribute.
+    fn check_attributes(&mut self, node: &NodeDef, name: &str) -> Result<()> {
+        let Err(refusal) = own_operators::check_attributes(node) else {
+            return Ok(());
+        };
+        // A call or a loop may assign variables, so it blocks even if nothing reads its results.
+        // The blockers of the main op are not kept, so there the import has to end.
+        if self.phase == Phase::MainOp {
+            return Err(ImportError::invalid(format!("`{name}` ({}) {refusal}", node.op)).into());
+        }
+        let failed = FailedNode {
+            name,
+            op: &node.op,
+            operands: &[],
+            help_if_unknown: None,
+        };
+        let poison = self.module.record_failure(failed, refusal.into())?;
+        self.module.blockers.raise(poison);
+        Err(Failure::Poisoned(poison))
     }
 
     fn values(&mut self, frame: &Frame<'m>, edges: impl Iterator<Item = Edge>) -> Vec<Value> {

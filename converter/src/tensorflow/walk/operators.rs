@@ -30,12 +30,7 @@ pub(super) fn needed_inputs<'a>(body: &'a Body, node: usize) -> impl Iterator<It
 }
 
 impl<'m> Walker<'m> {
-    pub(super) fn translate_operator(&mut self, site: &Site<'m>) -> Result<Vec<Value>> {
-        for entry in &site.node.attr {
-            if let Some(Attribute::Type(code)) = proto::attribute_value(entry) {
-                self.note_changed_precision(*code);
-            }
-        }
+    pub(super) fn translate_own_operator(&mut self, site: &Site<'m>) -> Result<Vec<Value>> {
         let op = site.op();
         match op.strip_prefix("Ref").unwrap_or(op) {
             "Const" | "HostConst" => Ok(vec![self.translate_constant(site)?]),
@@ -61,14 +56,21 @@ impl<'m> Walker<'m> {
             "AddN" | "ZerosLike" if matches!(site.operand(0)?, Value::List(_)) => {
                 self.translate_tensor_list(site)
             }
+            "AddN" | "ZerosLike" => self.translate_stateless(site),
             _ if op.starts_with("TensorList") || op == "EmptyTensorList" => {
                 self.translate_tensor_list(site)
             }
             _ if op.starts_with("TensorArray") => self.translate_tensor_array(site),
-            _ => match self.translate_stateful(site) {
-                Err(Failure::UnknownOperator) => self.translate_stateless(site),
-                result => result,
-            },
+            _ => self.translate_stateful(site),
+        }
+    }
+
+    /// Tells the user about each of the node's element types that is converted.
+    pub(super) fn note_precisions(&mut self, site: &Site) {
+        for entry in &site.node.attr {
+            if let Some(Attribute::Type(code)) = proto::attribute_value(entry) {
+                self.note_changed_precision(*code);
+            }
         }
     }
 
@@ -109,7 +111,7 @@ impl<'m> Walker<'m> {
         Ok(snapshots)
     }
 
-    fn translate_stateless(&mut self, site: &Site) -> Result<Vec<Value>> {
+    pub(super) fn translate_stateless(&mut self, site: &Site) -> Result<Vec<Value>> {
         // An unknown operator is reported even if its operands have failed.
         if ops::lookup(site.op()).is_none() {
             return Err(Failure::UnknownOperator);

@@ -6,8 +6,25 @@
 //! [`Regions`]: crate::tensorflow::graph::Regions
 
 use crate::builder::control::{self, Branches, LoopArgument, LoopGraphs};
-use crate::tensorflow::graph::{Choice, Edge, Input, Loop, MergeKind};
+use crate::tensorflow::graph::{Body, Choice, Edge, Input, Loop, MergeKind};
 use crate::tensorflow::walk::{Failure, Frame, FrontEnd, Result, Site, Step, Value, Walker};
+
+/// The nodes that carry a loop's variables into it, around it and out of it.
+fn loop_skeleton(body: &Body, region: &Loop) -> Vec<usize> {
+    let mut nodes = Vec::new();
+    for variable in &region.variables {
+        nodes.push(variable.merge);
+        nodes.extend(body.operands(variable.merge).map(|edge| edge.node));
+    }
+    for exit in &region.exits {
+        nodes.push(exit.node);
+        for switch in body.operands(exit.node) {
+            nodes.push(switch.node);
+            nodes.extend(body.operands(switch.node).map(|edge| edge.node));
+        }
+    }
+    nodes
+}
 
 impl<'m> Walker<'m> {
     /// Translates the region that ends in `node`, which is a Merge or an Exit.
@@ -17,6 +34,7 @@ impl<'m> Walker<'m> {
         node: usize,
         site: &Site,
     ) -> Result<Step<'m>> {
+        self.check_attributes(site.node, &site.name)?;
         if frame.body.plain_op(node) == "Exit"
             && let Some(region) = frame.regions.loop_of(&frame.body, node)
         {
@@ -74,6 +92,8 @@ impl<'m> Walker<'m> {
         if !frame.are_ready(&region.captures) {
             return Ok(Step::Wait(region.captures));
         }
+        let merges: Vec<_> = region.choices.iter().map(|choice| choice.merge).collect();
+        self.check_unvisited(frame, &merges)?;
         let arguments = self.input_values(frame, &region.captures);
         let then_results: Vec<_> = region.choices.iter().map(|choice| choice.if_true).collect();
         let else_results: Vec<_> = region
@@ -90,7 +110,6 @@ impl<'m> Walker<'m> {
             },
         };
         let results = control::conditional(self, &condition, &arguments, branches);
-        let merges: Vec<_> = region.choices.iter().map(|choice| choice.merge).collect();
         self.finish_together(frame, site, &merges, results)
     }
 
@@ -115,6 +134,8 @@ impl<'m> Walker<'m> {
         if !frame.are_ready(&outside) {
             return Ok(Step::Wait(outside));
         }
+
+        self.check_unvisited(frame, &loop_skeleton(&frame.body, region))?;
 
         let variable_count = region.variables.len();
         let mut arguments = Vec::new();
@@ -142,6 +163,16 @@ impl<'m> Walker<'m> {
         });
         let exits: Vec<_> = region.exits.iter().map(|exit| exit.node).collect();
         self.finish_together(frame, site, &exits, exit_values)
+    }
+
+    /// Checks the attributes of nodes that shape a region, but that the walk does not visit.
+    fn check_unvisited(&mut self, frame: &Frame<'m>, nodes: &[usize]) -> Result<()> {
+        for &node in nodes {
+            if let Some(definition) = frame.body.nodes.get(node) {
+                self.check_attributes(definition, &frame.node_name(node))?;
+            }
+        }
+        Ok(())
     }
 
     /// The values of ready inputs. A control input has a token as its value.
