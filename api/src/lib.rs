@@ -41,5 +41,6 @@ pub use model::{Constant, Input, Model, ModelOptions, parse_shape};
 pub use monitor::Monitor;
 pub use options::Options;
 pub use run::{Kernels, RunOptions, run};
+pub use tflc_converter::import::Layout;
 pub use tflc_ir::contract::{RuntimeVersion, Target};
 pub use tflc_quant::{Effort, IoType, Mode};

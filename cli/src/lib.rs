@@ -31,6 +31,6 @@ pub use tflc_api::{
     Array, CalibrateOptions, ChannelOrder, CheckOptions, CheckReport, Comparison, Constant,
     Conversion, ConversionSummary, ConvertOptions, Data, DataOptions, DebugOptions, DebugReport,
     DiffOptions, DiffReport, Effort, Error, ErrorKind, Input, InspectOptions, InspectReport,
-    IoType, Kernels, Mode, Model, ModelOptions, Monitor, Resize, Result, RunOptions,
+    IoType, Kernels, Layout, Mode, Model, ModelOptions, Monitor, Resize, Result, RunOptions,
     RuntimeVersion, Statistics, Target, calibrate, check, convert, debug, diff, inspect, run,
 };

@@ -23,5 +23,6 @@ mod tensorflow;
 
 pub use error::Error;
 pub use passes::fuse::{Declined, explain as explain_fusions};
+pub use passes::layout::MovedPorts;
 pub use pipeline::{Phase, Pipeline};
 pub use tensorflow::ops::lowered_operators;

@@ -32,6 +32,7 @@ class CommonOptions(TypedDict, total=False):
 
     inputs: Sequence[str] | Mapping[str, Sequence[int | None] | None]
     batch: int
+    layout: Literal["keep", "nhwc"]
     outputs: Sequence[str]
     constants: Mapping[str, Any]
     signatures: Sequence[str]

@@ -7,7 +7,7 @@ use tflc_quant::metrics::{Closeness, DEFAULT_FLOOR_DB, brief, decibels};
 use tflc_runtime::{Kernels, Samples};
 
 use super::{CheckOptions, CheckReport, Comparison, recording};
-use crate::model::{entry_graph, entry_signature};
+use crate::model::entry_signature;
 use crate::monitor::progress_callback;
 use crate::reference::{OutputAccuracy, Reference};
 use crate::{Model, Monitor, Result, text};
@@ -94,8 +94,7 @@ fn compare_outputs(
         }
         Comparison::Expected { outputs, data } => {
             let samples = data.samples_for(module, candidate, monitor)?;
-            let recorded =
-                recording::split(outputs, entry_graph(module), samples.selection(), monitor)?;
+            let recorded = recording::split(outputs, module, samples.selection(), monitor)?;
             let measurements =
                 compare::with_recording(module, &recorded, kernels, &samples, &progress);
             Ok(Compared {

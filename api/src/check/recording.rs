@@ -1,24 +1,28 @@
 //! Splits recorded outputs, as `tflc run` saves them, into one tensor for each output and sample.
 
 use tflc_analysis::compare::pair_ports;
-use tflc_ir::{Graph, Tensor};
+use tflc_ir::{Module, Tensor};
 
-use crate::data::Selection;
+use crate::data::{Selection, channels_last};
+use crate::model::{entry_graph, moved_ports};
 use crate::{Array, Error, Monitor, Result, text};
 
-/// For each output of the graph, a tensor for each selected sample.
+/// For each output of the module's entry graph, a tensor for each selected sample.
 pub fn split(
     arrays: &[(String, Array)],
-    graph: &Graph,
+    module: &Module,
     selection: &Selection,
     monitor: &dyn Monitor,
 ) -> Result<Vec<Vec<Tensor>>> {
+    let graph = entry_graph(module);
+    let moved = moved_ports(module);
     let output_names: Vec<&str> = graph.outputs().iter().map(|port| &*port.name).collect();
     let array_names: Vec<&str> = arrays.iter().map(|(name, _)| &**name).collect();
     let partners = pair_ports(&output_names, &array_names);
 
     let mut recorded = Vec::new();
-    for (name, partner) in output_names.into_iter().zip(partners) {
+    for (port, partner) in graph.outputs().iter().zip(partners) {
+        let name = &*port.name;
         let numbered = numbered_arrays(arrays, name);
         let mut tensors = Vec::new();
         if !numbered.is_empty() && !array_names.contains(&name) {
@@ -38,6 +42,14 @@ pub fn split(
                 text::quote_all(array_names)
             );
             return Err(Error::data(cause).help("save one array for each output, under its name"));
+        }
+        if moved.outputs.contains(&port.name) {
+            // The recording may come from the source model, which has the channels first.
+            for tensor in &mut tensors {
+                if !graph.shape(port.value).admits(tensor.shape()) {
+                    *tensor = channels_last(tensor)?;
+                }
+            }
         }
         recorded.push(tensors);
     }

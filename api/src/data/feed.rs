@@ -1,10 +1,12 @@
 //! Decides which array of a file feeds which input of a model.
 
 use tflc_analysis::describe::TensorType;
-use tflc_ir::{Dim, Graph, Type};
+use tflc_converter::MovedPorts;
+use tflc_ir::{Dim, Module, Type};
 
 use super::layout::{Grouping, InputShape, Layout};
 use super::numpy::{self, ListedArray, StoredArray};
+use crate::model::{entry_graph, moved_ports};
 use crate::{Error, Result, text};
 
 /// An input of the model.
@@ -12,15 +14,20 @@ use crate::{Error, Result, text};
 pub struct ModelInput {
     pub name: String,
     pub ty: Type,
+    /// Whether `--layout nhwc` has moved its channels, so that data may still have them first.
+    pub has_moved_channels: bool,
 }
 
 impl ModelInput {
-    pub fn all_of(graph: &Graph) -> Vec<Self> {
+    pub fn all_of(module: &Module) -> Vec<Self> {
+        let graph = entry_graph(module);
+        let moved = moved_ports(module);
         let mut inputs = Vec::new();
         for port in graph.inputs() {
             inputs.push(Self {
                 name: port.name.clone(),
                 ty: graph.ty(port.value).clone(),
+                has_moved_channels: moved.inputs.contains(&port.name),
             });
         }
         inputs
@@ -44,6 +51,7 @@ impl ModelInput {
         Self {
             name: self.name.clone(),
             ty: self.ty.with_shape(shape),
+            has_moved_channels: self.has_moved_channels,
         }
     }
 
@@ -59,6 +67,8 @@ impl ModelInput {
 pub struct Feed {
     pub array: StoredArray,
     pub layout: Layout,
+    /// Whether each sample needs its channels moved last.
+    pub is_channels_first: bool,
 }
 
 /// The groups of feeds in one file. Each group has one feed for each input.
@@ -163,11 +173,33 @@ impl Feed {
             Grouping::Whole => shape.len(),
         };
         let input_shape = input.dims().unwrap_or_else(|| vec![None; sample_rank]);
-        let Some(layout) = Layout::of(shape, &input_shape, grouping) else {
+        let mut layout = Layout::of(shape, &input_shape, grouping);
+        let is_channels_first = layout.is_none() && input.has_moved_channels;
+        if is_channels_first {
+            let mut source_shape = input_shape.clone();
+            MovedPorts::to_channels_first(&mut source_shape);
+            layout = Layout::of(shape, &source_shape, grouping);
+        }
+        let Some(layout) = layout else {
             return Err(wrong_shape(shape, input, &input_shape));
         };
         numpy::check_size(array.header.element.size, &layout.shape)?;
-        Ok(Self { array, layout })
+        Ok(Self {
+            array,
+            layout,
+            is_channels_first,
+        })
+    }
+
+    /// Whether the samples suit the input in both layouts, with their elements in different orders.
+    pub fn is_ambiguous(&self, input: &ModelInput) -> bool {
+        if !input.has_moved_channels || self.is_channels_first {
+            return false;
+        }
+        let mut moved = self.layout.shape.clone();
+        MovedPorts::to_channels_last(&mut moved);
+        let has_one_channel = moved.last() == Some(&1) && self.layout.shape.last() == Some(&1);
+        input.ty.shape.admits(&moved) && !has_one_channel
     }
 }
 

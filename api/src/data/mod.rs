@@ -30,7 +30,8 @@ pub use numpy::{Array, read_npz, write_npz};
 pub use options::{ChannelOrder, DataOptions, Resize};
 pub(crate) use samples::DataSamples;
 pub(crate) use selection::Selection;
-use tflc_ir::Module;
+use tflc_converter::MovedPorts;
+use tflc_ir::{Module, Op, Tensor};
 
 use crate::{Error, Model, Monitor, Result};
 
@@ -169,6 +170,15 @@ impl Part {
             Self::Memory { .. } => None,
         }
     }
+}
+
+/// A sample or an output of the source model, as a model from `--layout nhwc` has it.
+pub(crate) fn channels_last(tensor: &Tensor) -> Result<Tensor> {
+    let mut order: Vec<i32> = (0..tensor.rank() as i32).collect();
+    MovedPorts::to_channels_last(&mut order);
+    let operands = [Some(tensor), Some(&Tensor::vector(order))];
+    let mut results = tflc_runtime::evaluate(&Op::Transpose, &operands).map_err(Error::data)?;
+    Ok(results.remove(0))
 }
 
 /// The files in a folder and its subfolders, sorted by path, without the hidden ones.

@@ -13,7 +13,7 @@ use super::feed::{Feed, ModelInput};
 use super::image::Scaling;
 use super::numpy::{self, Reader, Rows};
 use super::spans::{Source, Spans};
-use super::{Data, Selection, cast};
+use super::{Data, Selection, cast, channels_last};
 use crate::model::entry_graph;
 use crate::{Error, Model, Monitor, Result, text};
 
@@ -49,7 +49,7 @@ impl<'a> DataSamples<'a> {
         monitor: &dyn Monitor,
     ) -> Result<Self> {
         let graph = entry_graph(module);
-        let inputs = ModelInput::all_of(graph);
+        let inputs = ModelInput::all_of(module);
         let (spans, rows_per_sample) = divide(data, &inputs)?;
 
         let available = spans.total_samples / rows_per_sample;
@@ -80,12 +80,28 @@ impl<'a> DataSamples<'a> {
             open_spans: Mutex::default(),
         };
         samples.warn_of_unused(monitor);
+        samples.warn_of_ambiguous_layout(monitor);
         Ok(samples)
     }
 
     /// Which of the data's samples these are.
     pub fn selection(&self) -> &Selection {
         &self.selection
+    }
+
+    fn warn_of_ambiguous_layout(&self, monitor: &dyn Monitor) {
+        let Source::Arrays(feeds) = &self.spans.all[0].source else {
+            return;
+        };
+        for (feed, input) in feeds.iter().zip(&self.inputs) {
+            if feed.is_ambiguous(input) {
+                monitor.warn(&format!(
+                    "the samples for {} have a shape that suits both layouts, and are read with \
+                     their channels last",
+                    input.describe()
+                ));
+            }
+        }
     }
 
     /// Warns of rows, options and files that have no effect.
@@ -209,7 +225,11 @@ impl<'a> DataSamples<'a> {
                 let layout = &feeds[input].layout;
                 let reader = &self.readers(span_index, feeds)?[input];
                 let start = reader.rows_before(row) * layout.elements();
-                numpy::read_tensor(reader, start, &layout.shape)
+                let tensor = numpy::read_tensor(reader, start, &layout.shape)?;
+                if feeds[input].is_channels_first {
+                    return channels_last(&tensor);
+                }
+                Ok(tensor)
             }
             Source::Image(layout) => {
                 let Some((path, scaling)) = span.path.zip(self.scaling.as_ref()) else {

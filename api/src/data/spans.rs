@@ -89,7 +89,7 @@ impl<'a> Spans<'a> {
             0
         };
         for feeds in groups {
-            if let Some(Feed { array, layout }) = feeds.first() {
+            if let Some(Feed { array, layout, .. }) = feeds.first() {
                 let elements: usize = array.header.shape.iter().product();
                 self.has_leftover_rows |= elements > layout.count * layout.elements();
             }

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 pub use options::{Constant, Input, ModelOptions, parse_shape};
 use tflc_analysis::describe::TensorType;
-use tflc_converter::Pipeline;
-use tflc_converter::import::{self, ImportOptions, InputSpec, ModelFile};
+use tflc_converter::import::{self, ImportOptions, InputSpec, Layout, ModelFile};
+use tflc_converter::{MovedPorts, Pipeline};
 use tflc_ir::{Graph, Module, Op, Signature};
 use tflc_quant::entry;
 
@@ -151,9 +151,14 @@ impl Model {
         }
         // Layers can only be matched if both models have their LSTMs in the same form.
         uncut.fuse_lstm |= graph.nodes().any(|node| matches!(node.op, Op::Lstm(_)));
+        let mut without_signature = self.options_for_running();
+        if moved_ports(converted) != MovedPorts::default() {
+            uncut.layout = Layout::Nhwc;
+            without_signature.layout = Layout::Nhwc;
+        }
         vec![
-            cut_like(graph, uncut.clone()),
-            cut_like(graph, self.options_for_running()),
+            cut_like(converted, uncut.clone()),
+            cut_like(converted, without_signature),
             uncut,
         ]
     }
@@ -173,13 +178,26 @@ pub(crate) fn entry_signature(module: &Module) -> Option<&Signature> {
         .find(|signature| signature.graph == graph)
 }
 
-/// Takes the inputs and the outputs of `graph`, where `options` names none.
-fn cut_like(graph: &Graph, mut options: ImportOptions) -> ImportOptions {
+/// The ports of [`entry_graph`] whose channels `--layout nhwc` has moved.
+pub(crate) fn moved_ports(module: &Module) -> MovedPorts {
+    MovedPorts::of(module, entry(module)).unwrap_or_default()
+}
+
+/// Takes the inputs and the outputs of `converted`, where `options` names none.
+fn cut_like(converted: &Module, mut options: ImportOptions) -> ImportOptions {
+    let graph = entry_graph(converted);
     if options.inputs.is_empty() {
+        let moved = moved_ports(converted);
         for port in graph.inputs() {
+            let mut shape = TensorType::of(graph.ty(port.value)).shape;
+            if let Some(sizes) = &mut shape
+                && moved.inputs.contains(&port.name)
+            {
+                MovedPorts::to_channels_first(sizes);
+            }
             options.inputs.push(InputSpec {
                 name: port.name.clone(),
-                shape: TensorType::of(graph.ty(port.value)).shape,
+                shape,
             });
         }
     }

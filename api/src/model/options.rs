@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use serde_json::Value;
-use tflc_converter::import::{ImportOptions, InputSpec};
+use tflc_converter::import::{ImportOptions, InputSpec, Layout};
 
 use crate::options::options;
 use crate::{Error, Result};
@@ -23,6 +23,10 @@ options! {
         /// ethos-u, and otherwise it stays dynamic)
         #[arg(long, value_name = "N")]
         pub batch: Option<NonZeroUsize>,
+        /// Whether channels-first inputs and outputs keep their layout, or get their channels last.
+        /// --input-node takes the source model's shapes either way (default: keep)
+        #[arg(long, value_parser = crate::options::parse::one_of::<Layout>(Layout::NAMES))]
+        pub layout: Option<Layout>,
         /// A node, `node:1` tensor or signature key; repeatable (default: the signature's outputs
         /// or the graph's results)
         #[arg(long = "output-node", value_name = "NAME")]
@@ -66,6 +70,7 @@ impl ModelOptions {
         let Self {
             inputs,
             batch,
+            layout,
             outputs,
             constants,
             signatures,
@@ -81,6 +86,7 @@ impl ModelOptions {
                 .map(|constant| (constant.name, constant.value))
                 .collect(),
             batch,
+            layout: layout.unwrap_or_default(),
             outputs,
             signatures,
             tags,

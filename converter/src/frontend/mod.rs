@@ -10,5 +10,5 @@ pub mod protobuf;
 mod source;
 
 pub use error::{Blocker, ImportError};
-pub use options::{ImportOptions, InputSpec, ensure_one_entry};
+pub use options::{ImportOptions, InputSpec, Layout, ensure_one_entry};
 pub use source::{Imported, OperatorCounts, SourceModel, Translation, import};

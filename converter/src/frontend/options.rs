@@ -2,6 +2,7 @@
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::str::FromStr;
 
 use tflc_ir::contract::Target;
 use tflc_ir::{Dim, Shape};
@@ -14,6 +15,7 @@ pub struct ImportOptions {
     pub inputs: Vec<InputSpec>,
     /// The size of each input's first dimension, where that is dynamic.
     pub batch: Option<NonZeroUsize>,
+    pub layout: Layout,
     /// Nodes, tensors or signature keys. Default: the signature's outputs, or the graph's results.
     pub outputs: Vec<String>,
     /// Tensors that are pinned to a number, a boolean or a string, or to nested lists of those.
@@ -36,6 +38,33 @@ pub struct ImportOptions {
     pub allow_flex_ops: bool,
     /// Keeps `TFLite_Detection_PostProcess`, the one custom operator that the interpreter runs.
     pub allow_detection: bool,
+}
+
+/// Where the converted model's image-like inputs and outputs have their channels.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Layout {
+    /// Where the source model has them.
+    #[default]
+    Keep,
+    /// Last, in sequences and volumes too.
+    Nhwc,
+}
+
+impl Layout {
+    /// The names that the command line takes.
+    pub const NAMES: &[&str] = &["keep", "nhwc"];
+}
+
+impl FromStr for Layout {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        match name {
+            "keep" => Ok(Self::Keep),
+            "nhwc" => Ok(Self::Nhwc),
+            _ => Err(format!("`{name}` is not a layout; give keep or nhwc")),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{ImportOptions, ModelFile};
+use super::{ImportOptions, Layout, ModelFile};
 
 impl ModelFile {
     /// The CRC-32C of the graph, of its weights' index, and of the options that select a part of
@@ -40,6 +40,9 @@ fn selection(options: &ImportOptions) -> String {
     // An option that is not given adds nothing, so adding one leaves saved checksums as they are.
     if let Some(batch) = options.batch {
         selection.push(json!({ "batch": batch }));
+    }
+    if options.layout == Layout::Nhwc {
+        selection.push(json!({ "layout": "nhwc" }));
     }
     json!(selection).to_string()
 }

@@ -15,7 +15,8 @@ pub use survey::{Survey, SurveyedSignature, SurveyedTensor, survey};
 pub(crate) use crate::frontend::ensure_one_entry;
 use crate::frontend::file;
 pub use crate::frontend::{
-    Blocker, ImportError, ImportOptions, Imported, InputSpec, OperatorCounts, SourceModel, import,
+    Blocker, ImportError, ImportOptions, Imported, InputSpec, Layout, OperatorCounts, SourceModel,
+    import,
 };
 use crate::tensorflow::{self, TensorFlowModel};
 

@@ -3,7 +3,8 @@
 use serde::Serialize;
 use tflc_ir::{DType, Graph, Port, Source};
 
-use crate::frontend::{Blocker, ImportError, ImportOptions, OperatorCounts, SourceModel};
+use crate::frontend::{Blocker, ImportError, ImportOptions, Layout, OperatorCounts, SourceModel};
+use crate::passes::layout::move_channels_last;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Survey {
@@ -31,7 +32,11 @@ pub struct SurveyedTensor {
 
 /// Lists the inputs, the likely outputs, the operators, and everything that blocks the conversion.
 pub fn survey(model: &dyn SourceModel, options: &ImportOptions) -> Result<Survey, ImportError> {
-    let translation = model.translate(options)?;
+    let mut translation = model.translate(options)?;
+    if options.layout == Layout::Nhwc {
+        let notes = move_channels_last(&mut translation.module);
+        translation.notes.extend(notes);
+    }
     let mut signatures = Vec::new();
     for signature in &translation.module.signatures {
         let graph = translation.module.graph(signature.graph);

@@ -5,6 +5,7 @@
 //! | [`canonicalize`] | Removes operators that do nothing, and gives each computation one form |
 //! | [`cse`] | Eliminates common subexpressions |
 //! | [`fuse`] | Replaces several operators by one builtin, and folds constants into layers |
+//! | [`layout`] | Orders the axes of tensors so that transposes cancel |
 //! | [`decompose`] | Expands the operators that have no builtin into arithmetic |
 //! | [`legalize`] | Replaces what the target lacks by what it has |
 //! | [`guards`] | Works around bugs in LiteRT and XNNPACK |
@@ -16,6 +17,7 @@ pub mod decompose;
 mod edit;
 pub mod fuse;
 pub mod guards;
+pub mod layout;
 pub mod legalize;
 mod report;
 #[cfg(test)]

@@ -21,10 +21,10 @@ use tflc_ir::{Module, verify};
 use tflc_quant::{Calibration, Progress, Recipe, Summary};
 
 use crate::Error;
-use crate::import::{self, ImportOptions, Imported, ModelFile};
+use crate::import::{self, ImportOptions, Imported, Layout, ModelFile};
 use crate::passes::validate::validate;
 use crate::passes::{
-    self, Context, Pass, PassError, canonicalize, cse, decompose, fuse, guards, legalize,
+    self, Context, Pass, PassError, canonicalize, cse, decompose, fuse, guards, layout, legalize,
 };
 
 /// The passes that suit every target.
@@ -32,8 +32,10 @@ const OPTIMIZATION: &[Pass] = &[
     canonicalize::CANONICALIZE,
     cse::CSE,
     fuse::PATTERNS,
+    layout::ASSIGN,
     decompose::ERROR_FUNCTIONS,
     fuse::INTO_LAYERS,
+    layout::ABSORB_TRANSPOSES,
     canonicalize::TRANSPOSES_TO_RESHAPES,
     cse::CSE,
     passes::REMOVE_DEAD_CODE,
@@ -87,6 +89,10 @@ impl Pipeline {
                 return Ok(Imported { module, notes });
             }
         };
+        if options.layout == Layout::Nhwc {
+            let notes = layout::move_channels_last(&mut imported.module);
+            imported.notes.extend(notes);
+        }
         self.record("import", start, Some(&imported.module));
         verify_after("import", &imported.module)?;
 

@@ -4,11 +4,17 @@ use bytes::Bytes;
 use tflc_ir::{GraphId, Module};
 
 use crate::Error;
-use crate::import::{self, ImportOptions};
+use crate::import::{self, ImportOptions, Layout};
+use crate::passes::layout::MovedPorts;
 
 pub fn read(bytes: Bytes, options: &ImportOptions) -> Result<Module, Error> {
     let mut module = tflc_ir::tflite::read(bytes)?;
     reject_tensorflow_options(options)?;
+    if options.layout == Layout::Nhwc && MovedPorts::of(&module, GraphId::MAIN).is_none() {
+        let message = "--layout nhwc does not apply to a .tflite file\n\
+                       help: leave it out, or convert the source model with it";
+        return Err(Error::Options(message.into()));
+    }
     import::ensure_one_entry(options)?;
     if !options.signatures.is_empty() {
         keep_signatures(&mut module, &options.signatures)?;

@@ -5,7 +5,6 @@
 pub mod arithmetic;
 pub mod qat_weights;
 pub mod reshapes;
-mod sink_transposes;
 #[cfg(test)]
 mod tests;
 pub mod transposes;
@@ -34,41 +33,27 @@ pub const TRANSPOSES_TO_RESHAPES: Pass = Pass {
     run: |module, _| Ok(rewrite_module(module, transposes_to_reshapes)?),
 };
 
-fn canonical_forms(op: &Op) -> &'static [Rule] {
+pub fn canonical_forms(op: &Op) -> &'static [Rule] {
     match op {
         Op::Binary(Binary::Pow, _) => &[arithmetic::simplify_power],
-        Op::Binary(..) => &[
-            arithmetic::remove_identity,
-            arithmetic::remove_broadcast,
-            sink_transposes::below_elementwise,
-        ],
+        Op::Binary(..) => &[arithmetic::remove_identity, arithmetic::remove_broadcast],
         Op::Unary(Unary::Floor) | Op::Compare(Compare::GreaterEqual) => {
             &[arithmetic::remove_inactive_dropout]
         }
-        Op::Unary(_) | Op::LeakyRelu { .. } | Op::Cast(_) | Op::FakeQuant(_) => {
-            &[sink_transposes::below_elementwise]
-        }
-        Op::AddN => &[
-            arithmetic::simplify_add_n,
-            sink_transposes::below_elementwise,
-        ],
+        Op::AddN => &[arithmetic::simplify_add_n],
         Op::Select | Op::SelectV2 => &[arithmetic::resolve_select],
         Op::Reshape => &[reshapes::merge, qat_weights::fold_reshape],
         Op::Squeeze { .. } | Op::ExpandDims | Op::Pack { .. } => &[reshapes::to_reshape],
-        Op::Slice | Op::StridedSlice(_) => &[reshapes::to_reshape, sink_transposes::below_slice],
-        Op::Reduce { .. } => &[reshapes::to_reshape, sink_transposes::below_reduction],
-        Op::PadV2 => &[reshapes::pad_v2_to_pad, sink_transposes::below_pad],
-        Op::Pad | Op::MirrorPad { .. } => &[reshapes::to_reshape, sink_transposes::below_pad],
-        Op::Concat { .. } => &[
-            reshapes::remove_empty_operands,
-            sink_transposes::below_concat,
-        ],
+        Op::Slice | Op::StridedSlice(_) | Op::Reduce { .. } => &[reshapes::to_reshape],
+        Op::PadV2 => &[reshapes::pad_v2_to_pad],
+        Op::Pad | Op::MirrorPad { .. } => &[reshapes::to_reshape],
+        Op::Concat { .. } => &[reshapes::remove_empty_operands],
         Op::Transpose => &[transposes::merge, qat_weights::fold_transpose],
         _ => &[],
     }
 }
 
-fn transposes_to_reshapes(op: &Op) -> &'static [Rule] {
+pub fn transposes_to_reshapes(op: &Op) -> &'static [Rule] {
     match op {
         Op::Transpose => &[transposes::to_reshape],
         _ => reshape_merging(op),

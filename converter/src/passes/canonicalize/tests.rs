@@ -1,14 +1,12 @@
 //! A snapshot of the IR before and after each canonicalization rule, and one of CSE.
 
 use insta::assert_snapshot;
-use tflc_ir::op::{Binary, Compare, Reduce, SliceMasks, Ties, Unary};
+use tflc_ir::op::{Binary, Compare, Reduce, Ties, Unary};
 use tflc_ir::{DType, Op, Tensor};
 
 use super::{CANONICALIZE, TRANSPOSES_TO_RESHAPES};
 use crate::passes::cse::CSE;
 use crate::passes::testing::{DYNAMIC, module, operators, rewritten, run_pass};
-
-const NHWC_TO_NCHW: &[usize] = &[0, 3, 1, 2];
 
 #[test]
 fn remove_identity() {
@@ -121,59 +119,6 @@ fn merge_transposes() {
 fn transpose_to_reshape() {
     let module = module(&[1, 5, 1, 3], |net, x| net.transpose(x, &[1, 0, 3, 2]));
     assert_snapshot!(rewritten(TRANSPOSES_TO_RESHAPES, module));
-}
-
-#[test]
-fn sink_below_elementwise() {
-    let module = module(&[1, 4, 5, 3], |net, x| {
-        let nchw = net.transpose(x, NHWC_TO_NCHW);
-        net.with_weights(Op::ADD, nchw, &[3, 1, 1])
-    });
-    assert_snapshot!(rewritten(CANONICALIZE, module));
-}
-
-#[test]
-fn sink_below_concat() {
-    let module = module(&[1, 4, 5, 3], |net, x| {
-        let nchw = net.transpose(x, NHWC_TO_NCHW);
-        net.op(Op::Concat { axis: 1 }, &[nchw, nchw])
-    });
-    assert_snapshot!(rewritten(CANONICALIZE, module));
-}
-
-#[test]
-fn sink_below_pad() {
-    let module = module(&[1, 4, 5, 3], |net, x| {
-        let nchw = net.transpose(x, NHWC_TO_NCHW);
-        net.pad(nchw, &[0, 0, 0, 0, 1, 1, 2, 2])
-    });
-    assert_snapshot!(rewritten(CANONICALIZE, module));
-}
-
-#[test]
-fn sink_below_slice() {
-    let module = module(&[1, 4, 5, 3], |net, x| {
-        let nchw = net.transpose(x, NHWC_TO_NCHW);
-        let masks = SliceMasks {
-            end: 0b1101,
-            ..SliceMasks::default()
-        };
-        net.with_ints(
-            Op::StridedSlice(masks),
-            nchw,
-            &[&[0, 0, 1, 0], &[0, 2, 0, 0], &[1, 1, 1, 2]],
-        )
-    });
-    assert_snapshot!(rewritten(CANONICALIZE, module));
-}
-
-#[test]
-fn sink_below_reduction() {
-    let module = module(&[1, 4, 5, 3], |net, x| {
-        let nchw = net.transpose(x, NHWC_TO_NCHW);
-        net.reduce(Reduce::Mean, nchw, &[2])
-    });
-    assert_snapshot!(rewritten(CANONICALIZE, module));
 }
 
 #[test]

@@ -38,7 +38,7 @@ pub const INTO_LAYERS: Pass = Pass {
     run: |module, _| Ok(rewrite_module(module, layer_fusions)?),
 };
 
-fn patterns(op: &Op) -> &'static [Rule] {
+pub fn patterns(op: &Op) -> &'static [Rule] {
     match op {
         Op::Binary(Binary::Mul | Binary::Div, _) => &[
             gated::gelu,
