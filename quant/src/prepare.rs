@@ -8,7 +8,7 @@ use crate::roles::{add_part, become_last_part, is_real, is_weighted, part_of};
 use crate::{Mode, QuantError, Range, Result};
 use std::collections::HashMap;
 use std::sync::Arc;
-use tflc_ir::op::{Activation, Binary, FakeQuantParams, Scales, Ties};
+use tflc_ir::op::{Activation, Binary, FakeQuantParams, Purpose, Scales, Ties};
 use tflc_ir::{DType, Graph, GraphId, Module, Node, Op, Quant, Tensor, Type, ValueId};
 
 /// What QAT has fixed.
@@ -20,20 +20,32 @@ pub(crate) struct QatParams {
     pub constants: HashMap<(GraphId, ValueId), Arc<FakeQuantParams>>,
 }
 
-/// The mode that keeps what QAT has fixed: integer activations only if some were fake-quantized.
+/// The mode that keeps what the source model has fixed: integer activations only if some were
+/// fake-quantized.
 pub(crate) fn trained_mode(module: &Module) -> Mode {
     let mut mode = Mode::None;
     for graph in &module.graphs {
         for node in graph.nodes() {
-            if let Op::FakeQuant(_) = node.op {
-                if graph.constant(node.inputs[0]).is_none() {
-                    return Mode::Int8;
-                }
+            let Op::FakeQuant(params) = &node.op else {
+                continue;
+            };
+            if graph.constant(node.inputs[0]).is_none() {
+                return Mode::Int8;
+            }
+            if params.purpose == Purpose::DynamicRange {
+                mode = Mode::Dynamic;
+            } else if mode == Mode::None {
                 mode = Mode::WeightOnly;
             }
         }
     }
     mode
+}
+
+/// Whether the source model says of each tensor whether it is quantized.
+pub(crate) fn is_explicitly_quantized(module: &Module) -> bool {
+    let mut nodes = module.graphs.iter().flat_map(Graph::nodes);
+    nodes.any(|node| matches!(&node.op, Op::FakeQuant(it) if it.purpose != Purpose::Training))
 }
 
 /// Makes all weights plain float32 constants.
@@ -111,6 +123,8 @@ fn fake_quant_params(ty: &Type) -> Option<FakeQuantParams> {
         quant_min: quant_min as i32,
         quant_max: quant_max as i32,
         ties: Ties::Even,
+        block_size: None,
+        purpose: Purpose::Training,
     })
 }
 
@@ -225,7 +239,7 @@ fn merge_channels(graph: &mut Graph, node: &Node, params: &FakeQuantParams) -> R
         axis: None,
         quant_min: 0,
         quant_max: steps,
-        ties: params.ties,
+        ..*params
     };
     become_last_part(graph, node, Op::FakeQuant(Arc::new(merged)), &[value]);
     Ok(())

@@ -4,6 +4,7 @@ use tflc_ir::Module;
 use tflc_runtime::Samples;
 
 use crate::job::{Calibration, check_recipe};
+use crate::kernels::Kernels;
 use crate::statistics::Detail;
 use crate::{
     Mode, Progress, Recipe, Result, SavedStatistics, Statistics, Summary, mixed, pipeline, prepare,
@@ -34,6 +35,8 @@ pub fn quantize(
     let mut recipe = recipe.clone();
     if recipe.mode.is_none() {
         recipe.mode = Some(prepare::trained_mode(&module));
+        recipe.follows_source =
+            prepare::is_explicitly_quantized(&module) && Kernels::new(&recipe).allows_float();
     }
     check_recipe(&recipe)?;
     if recipe.mode == Some(Mode::Mixed) {

@@ -96,6 +96,8 @@ pub enum Reason {
     FewWeights,
     BeyondFloat16,
     QatPrecision,
+    AsInSource,
+    UnsupportedBlocks,
     NoRange,
     Estimated,
     Infinite,
@@ -140,6 +142,10 @@ impl fmt::Display for Reason {
             Self::FewWeights => "it has so few weights that quantizing them would save little",
             Self::BeyondFloat16 => "its weights lie outside the range of float16",
             Self::QatPrecision => "quantization-aware training (QAT) gave it more than 8 bits",
+            Self::AsInSource => "the source model computes it that way",
+            Self::UnsupportedBlocks => {
+                "the blockwise kernel takes only 4-bit weights without zero points or negative scales"
+            }
             Self::NoRange => "it has no range: QAT gave none, and no calibration sample reached it",
             Self::Estimated => "its range is a worst-case estimate, which is too large for 8 bits",
             Self::NearZero => "a logarithm, root or division magnifies rounding errors near zero",

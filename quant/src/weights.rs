@@ -127,6 +127,18 @@ impl Layout {
         all_finite.then_some(magnitudes)
     }
 
+    /// The share of each group's weights that have the group's greatest magnitude.
+    pub fn shares_at_magnitude(self, values: &[f32], magnitudes: &[f32]) -> Vec<f32> {
+        let share_of_one = self.groups as f32 / values.len() as f32;
+        let mut shares = vec![0.0; self.groups];
+        for (index, run) in values.chunks(self.run).enumerate() {
+            let group = index % self.groups;
+            let greatest = run.iter().filter(|value| value.abs() == magnitudes[group]);
+            shares[group] += greatest.count() as f32 * share_of_one;
+        }
+        shares
+    }
+
     /// Rounds each weight to the nearest multiple of its group's scale, within `±max_value`.
     pub fn round(self, values: &[f32], scales: &[f32], max_value: f32) -> Vec<i8> {
         let mut quantized = vec![0; values.len()];

@@ -1,7 +1,7 @@
 //! What the tests of the passes share: a short way to write graphs, and checks on the results.
 
 use tflc_ir::contract::Platform;
-use tflc_ir::op::{Activation, Conv, Dense, FakeQuantParams, Padding, Pool, Reduce, Ties};
+use tflc_ir::op::{Activation, Conv, Dense, FakeQuantParams, Padding, Pool, Purpose, Reduce, Ties};
 use tflc_ir::{DType, Dim, Graph, GraphId, Module, Op, Shape, Tensor, Type, ValueId, verify};
 use tflc_runtime::{Kernels, Program};
 
@@ -158,6 +158,8 @@ impl Net {
             quant_min: 0,
             quant_max: 15,
             ties,
+            block_size: None,
+            purpose: Purpose::Training,
         };
         self.op(Op::FakeQuant(params.into()), &[x])
     }

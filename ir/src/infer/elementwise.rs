@@ -81,7 +81,14 @@ pub fn bitcast(args: &Args, to: DType) -> Result<Type> {
 pub fn fake_quant(args: &Args, params: &FakeQuantParams) -> Result<Type> {
     args.expect(0, DType::F32)?;
     let channels = match (params.axis, args.dims(0)) {
-        (None, _) => Dim::Known(1),
+        (None, _) => match params.block_size {
+            Some(size) => {
+                let count = args.shape(0).elements();
+                let blocks = count.filter(|&count| size > 0 && count.is_multiple_of(size));
+                Dim::Known(blocks.map_or(0, |count| count / size))
+            }
+            None => Dim::Known(1),
+        },
         (Some(axis), Some(dims)) => dims[resolve_axis(axis as i64, dims.len())?],
         (Some(_), None) => Dim::DYNAMIC,
     };

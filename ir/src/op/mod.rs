@@ -20,7 +20,7 @@ use bytes::Bytes;
 pub use elementwise::{Activation, Binary, Compare, Reduce, Unary};
 pub use facts::{DataFlow, Facts, Operands, Scales};
 pub(crate) use facts::{Feature, Kernels, When, types};
-pub use fake_quant::{FakeQuantParams, Ties};
+pub use fake_quant::{FakeQuantParams, Purpose, Ties};
 pub use layers::{Conv, Conv3d, Dense, Lrn, Lstm, Padding, Pool, Resize};
 pub use opaque::{Opaque, OpaqueField};
 pub use slice::{SliceAxis, SliceMasks};

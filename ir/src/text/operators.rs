@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use super::values::scales_text;
 use crate::Op;
-use crate::op::{Activation, Unary};
+use crate::op::{Activation, Purpose, Unary};
 
 /// The name, and the options that matter, such as `ADD<Relu>`.
 impl Display for Op {
@@ -44,6 +44,12 @@ fn options(op: &Op) -> Vec<String> {
             options.push(format!("{}:{}", params.quant_min, params.quant_max));
             if let Some(axis) = params.axis {
                 options.push(format!("axis {axis}"));
+            }
+            if let Some(size) = params.block_size {
+                options.push(format!("blocks of {size}"));
+            }
+            if params.purpose != Purpose::Training {
+                options.push(format!("{:?}", params.purpose));
             }
             options.push(scales_text(&params.scales, &params.zero_points));
         }

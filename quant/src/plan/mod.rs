@@ -8,6 +8,7 @@
 mod biases;
 pub(crate) mod bounds;
 mod estimate;
+mod explicit;
 mod precision;
 mod qat;
 mod ranges;

@@ -2,7 +2,7 @@
 //!
 //! A model from QAT has learnt to work with exactly these scales, so any others would add error.
 
-use super::{GraphPlan, Plan, ValuePlan, Weights};
+use super::{GraphPlan, Plan, ValuePlan, Weights, explicit};
 use crate::prepare::QatParams;
 use crate::roles::{is_weighted, real_inputs, scheduled, weight_operands};
 use crate::weights::{Grouping, Layout, WeightFormat, covering_scales};
@@ -100,16 +100,30 @@ fn keep_scales_of_layer(
     }
 
     let tensor = weights.tensor(graph, node);
-    let magnitudes = Layout::new(tensor.shape(), weights.axis, format.grouping)
-        .magnitudes(&tensor.values()?)
+    if params.block_size.map(Grouping::Block) == Some(format.grouping)
+        && let Some(blocks) = explicit::int4_blocks(tensor, params)
+    {
+        plan[node.id].weights = Some(Arc::new(blocks));
+        return Ok(());
+    }
+
+    let values = tensor.values()?;
+    let layout = Layout::new(tensor.shape(), weights.axis, format.grouping);
+    let magnitudes = layout
+        .magnitudes(&values)
         .ok_or_else(|| QuantError::non_finite(node))?;
+    let at_magnitude = layout.shares_at_magnitude(&values, &magnitudes);
     let mut scales = covering_scales(&magnitudes, format);
     for (group, magnitude) in magnitudes.into_iter().enumerate() {
         let Some(qat_scale) = scale_of_group(params, weights.axis, format.grouping, group) else {
             continue;
         };
         let greatest_level = magnitude / qat_scale;
-        if qat_scale > 0.0 && greatest_level < format.max_value() + 0.5 {
+        // The kernels take no -128. Clamping it costs an error of one step in those few weights,
+        // while another scale would cost a mean squared error of 1/12 step in all of them.
+        let may_clamp = format.bits == 8 && at_magnitude[group] < 1.0 / 12.0;
+        let limit = format.max_value() + if may_clamp { 1.5 } else { 0.5 };
+        if qat_scale > 0.0 && greatest_level < limit {
             let finer_scale = qat_scale / subdivisions(params, format, greatest_level);
             scales[group] = format.storable(finer_scale);
         }
@@ -129,7 +143,7 @@ fn subdivisions(params: &FakeQuantParams, format: WeightFormat, greatest_level: 
         return 1.0;
     }
     let room = format.max_value() / greatest_level.round().max(1.0);
-    room.log2().floor().exp2()
+    room.log2().floor().exp2().max(1.0)
 }
 
 fn level_count(params: &FakeQuantParams) -> i64 {

@@ -1,6 +1,7 @@
 //! Gives each node the scheme that the mode, the recipe's rules and QAT ask for, or the nearest one
 //! for which the target has a kernel. It also pins the ranges that rules give.
 
+use super::explicit::SourceSchemes;
 use super::{GraphPlan, Plan, Reason, Scheme, ValuePlan, qat};
 use crate::kernels::Kernels;
 use crate::prepare::QatParams;
@@ -42,6 +43,9 @@ pub(super) fn assign(
             kernels: plan.kernels,
             loops_in_16_bits: &loops_in_16_bits,
             qat_in_16_bits,
+            source: recipe
+                .follows_source
+                .then(|| SourceSchemes::of(id, graph, qat)),
         };
         for node in graph.nodes() {
             let names: Vec<&str> = node.origin.names().iter().map(|name| &**name).collect();
@@ -101,6 +105,7 @@ struct Chooser<'a> {
     kernels: Kernels,
     loops_in_16_bits: &'a HashSet<GraphId>,
     qat_in_16_bits: HashSet<NodeId>,
+    source: Option<SourceSchemes<'a>>,
 }
 
 impl Chooser<'_> {
@@ -112,6 +117,8 @@ impl Chooser<'_> {
             Choice::because(by_rule, Reason::Rule)
         } else if locked {
             Choice::plain(usual)
+        } else if let Some(source) = &self.source {
+            self.as_in_source(source, node, usual)
         } else {
             self.with_exceptions(node, usual)
         };
@@ -146,6 +153,19 @@ impl Chooser<'_> {
             scheme,
             reason: fallback.or(wanted.reason),
         }
+    }
+
+    /// The scheme that the node has in a quantized source model, with the usual exceptions.
+    fn as_in_source(&self, source: &SourceSchemes, node: &Node, usual: Scheme) -> Choice {
+        let scheme = source.scheme(node);
+        let mut choice = self.with_exceptions(node, scheme);
+        if source.loses_blocks(node) {
+            choice.reason.get_or_insert(Reason::UnsupportedBlocks);
+        }
+        if scheme != usual && (usual.int().is_some() || weight_count(self.graph, node) > 0) {
+            choice.reason.get_or_insert(Reason::AsInSource);
+        }
+        choice
     }
 
     /// The mode's scheme, with the exceptions that need no rule.

@@ -187,6 +187,7 @@ impl Recipe {
                 .map(|value| source.min_sqnr(&value))
                 .transpose()?,
             raised: Default::default(),
+            follows_source: false,
             max_size: file.max_size,
             methods: file.methods.unwrap_or_default(),
             rules: file

@@ -53,6 +53,8 @@ pub struct Recipe {
     pub rules: Vec<Rule>,
     /// The nodes that the self-check has given higher precision. No file holds these.
     pub(crate) raised: BTreeMap<(GraphId, NodeId), Scheme>,
+    /// The user gave no mode, and each node computes as it does in the quantized source model.
+    pub(crate) follows_source: bool,
 }
 
 /// The value of `min_sqnr` that is spelt `none`.

@@ -28,7 +28,7 @@ pub fn fake_quant(call: &Call, params: &FakeQuantParams) -> Result<Tensor> {
     // This many consecutive elements belong to one channel.
     let run_len = match params.axis {
         Some(axis) => AxisSplit::new(call.shape, axis).inner,
-        None => input.len(),
+        None => params.block_size.unwrap_or(input.len()),
     };
     let mut out = call.output_buffer(DType::F32);
     let runs = input.chunks(run_len).zip(out.values().chunks_mut(run_len));

@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use tflc_ir::op::{FakeQuantParams, Reduce, Ties};
+use tflc_ir::op::{FakeQuantParams, Purpose, Reduce, Ties};
 use tflc_ir::{Op, ensure};
 
 use crate::builder::Result;
@@ -188,6 +188,8 @@ impl<'a> Parameters<'a> {
             quant_min: self.integers.lowest,
             quant_max: self.integers.highest,
             ties: self.ties,
+            block_size: None,
+            purpose: Purpose::Training,
         }))))
     }
 }

@@ -25,6 +25,10 @@ impl<'a> QatWeights<'a> {
         let Op::FakeQuant(params) = &fake_quant.op else {
             return None;
         };
+        // Blocks follow the order of the elements, so they stay directly before their layer.
+        if params.block_size.is_some() {
+            return None;
+        }
         Some(Self {
             fake_quant,
             params,

@@ -14,6 +14,10 @@ pub fn fake_quant(graph: &Graph, root: &Node) -> Result<Patch, Skip> {
         return Err(Skip::NoMatch);
     };
     let x = root.inputs[0];
+    // Weights in blocks come from a quantized model, so they are rounded already.
+    if params.block_size.is_some() {
+        return Ok(x.into());
+    }
 
     let mut lows = Vec::new();
     let mut highs = Vec::new();

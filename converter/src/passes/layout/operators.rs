@@ -23,6 +23,7 @@ impl Site<'_> {
             Op::Unary(_) | Op::Binary(..) | Op::Compare(_) | Op::LeakyRelu { .. } => {
                 self.elementwise()
             }
+            Op::FakeQuant(params) if params.block_size.is_some() => None,
             Op::Cast(_) | Op::FakeQuant(_) | Op::AddN | Op::SelectV2 => self.elementwise(),
             Op::Select if self.rank(self.operand(0)) == self.result_rank() => self.elementwise(),
             Op::Softmax { .. } | Op::LogSoftmax | Op::L2Normalization => self.along_last_axis(),

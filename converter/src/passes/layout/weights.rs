@@ -51,7 +51,9 @@ impl<'a> Weights<'a> {
         let Some(fake_quant) = weights.fake_quant else {
             return Some(shuffled);
         };
-        if matches!(&fake_quant.op, Op::FakeQuant(params) if params.axis == Some(shuffle.axis)) {
+        if let Op::FakeQuant(params) = &fake_quant.op
+            && (params.axis == Some(shuffle.axis) || params.block_size.is_some())
+        {
             return None;
         }
         Some(Patch::apply(fake_quant.op.clone(), [shuffled]).named_as(fake_quant))
