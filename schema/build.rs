@@ -16,6 +16,13 @@ fn main() -> Result<(), Box<dyn Error>> {
         .boxed(".tensorflow.AttrValue.value.func")
         .compile_fds(descriptors.clone())?;
 
+    prost_build::Config::new()
+        .bytes(["."])
+        .boxed(".onnx.AttributeProto.t")
+        .boxed(".onnx.AttributeProto.g")
+        .boxed(".onnx.AttributeProto.sparse_tensor")
+        .compile_fds(protox::compile(["onnx/model.proto"], ["proto"])?)?;
+
     for file in &mut descriptors.file {
         file.source_code_info = None;
     }

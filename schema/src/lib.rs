@@ -1,8 +1,9 @@
-//! The file schemas of TensorFlow and TFLite, cut down to what tflc reads and writes.
+//! The file schemas of TensorFlow, ONNX and TFLite, cut down to what tflc reads and writes.
 
 #[rustfmt::skip]
 #[allow(warnings, clippy::all, clippy::undocumented_unsafe_blocks)]
 mod metadata_generated;
+pub mod onnx;
 pub mod tensorflow;
 #[rustfmt::skip]
 #[allow(warnings, clippy::all, clippy::undocumented_unsafe_blocks)]

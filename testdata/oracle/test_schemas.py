@@ -1,4 +1,4 @@
-"""Our .fbs and .proto files against the schemas inside the LiteRT and TensorFlow wheels."""
+"""Our .fbs and .proto files against the schemas inside the LiteRT, TensorFlow and ONNX wheels."""
 
 import importlib
 import inspect
@@ -57,9 +57,9 @@ def test_table_slots_types_and_defaults(table):
             assert f"{element}Flags" in inspect.getsource(getattr(getattr(litert, table), field)), name
 
 
-def proto_blocks():
+def proto_blocks(folder):
     """The fields of each message as (name, number, type, repeated), and the values of each enum, by dotted name."""
-    text = re.sub(r"//.*", "", "".join(path.read_text() for path in sorted((SCHEMA / "proto").glob("*.proto"))))
+    text = re.sub(r"//.*", "", "".join(path.read_text() for path in sorted(folder.glob("*.proto"))))
     blocks, path = {}, []
     pattern = r"(message|enum|oneof) (\w+) \{|(\})|(repeated )?(?:([\w.]+) )?(\w+) = (\d+)"
     for kind, block, closes, repeated, type, name, number in re.findall(pattern, text):
@@ -96,10 +96,19 @@ def compare_message(blocks, ours, theirs, seen):
 
 def test_proto_numbers_and_types():
     pytest.importorskip("tensorflow")
-    blocks, seen = proto_blocks(), set()
+    blocks, seen = proto_blocks(SCHEMA / "proto"), set()
     for module in TENSORFLOW_MODULES:
         for name, theirs in importlib.import_module(
             f"tensorflow.core.{module}"
         ).DESCRIPTOR.message_types_by_name.items():
             compare_message(blocks, name, theirs, seen)
     assert set(blocks) - {ours for ours, _ in seen} == set()
+
+
+def test_onnx_numbers_and_types():
+    onnx = pytest.importorskip("onnx")
+    blocks, seen = proto_blocks(SCHEMA / "proto" / "onnx"), set()
+    compare_message(blocks, "ModelProto", onnx.ModelProto.DESCRIPTOR, seen)
+    # Fields hold an element type as a plain number, so no field leads to that enum.
+    assert set(blocks) - {ours for ours, _ in seen} == {"TensorProto.DataType"}
+    assert all(onnx.TensorProto.DataType.Value(name) == code for name, code, *_ in blocks["TensorProto.DataType"])
