@@ -4,6 +4,7 @@
 //! |---|---|
 //! | [`import`] | Detects a file's format, and calls that format's front end |
 //! | `tensorflow` | The TensorFlow front end |
+//! | `onnx` | The ONNX front end |
 //! | `frontend` | The options, errors and file access that all front ends share |
 //! | `builder` | Builds the IR for a front end or a pass, and knows no source format |
 //! | `passes`, `rewrite` | Canonicalize, fuse and legalize the IR |
@@ -15,6 +16,7 @@ mod builder;
 mod error;
 mod frontend;
 pub mod import;
+mod onnx;
 mod passes;
 mod pipeline;
 mod refusal;

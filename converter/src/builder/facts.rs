@@ -13,6 +13,13 @@ pub struct ConstantFacts {
     nan_sources: HashMap<ValueId, String>,
     /// The numbers that float64 scalars had before they became float32.
     doubles: HashMap<ValueId, f64>,
+    /// The constants that are transposes of other constants.
+    pub(super) transpositions: HashMap<ValueId, Transposition>,
+}
+
+pub(super) struct Transposition {
+    pub source: ValueId,
+    pub permutation: Vec<usize>,
 }
 
 impl ConstantFacts {

@@ -53,6 +53,11 @@ impl Scope {
         nested
     }
 
+    /// This graph's constant for `key`, if [`Self::shared_constant`] has made it.
+    pub fn known_constant(&self, key: ConstantKey) -> Option<ValueId> {
+        self.constants.get(&key).copied()
+    }
+
     /// Returns this graph's constant for `key`. `decode` is called only the first time.
     pub fn shared_constant(
         &mut self,

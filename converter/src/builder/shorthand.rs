@@ -4,6 +4,7 @@
 
 use tflc_ir::{DType, Dim, Op, Shape, Tensor, ValueId};
 
+use super::facts::Transposition;
 use super::{Builder, Result};
 use crate::refusal::{Need, Refusal};
 
@@ -111,8 +112,38 @@ impl Builder {
         if permutation.iter().copied().eq(0..permutation.len()) {
             return Ok(x);
         }
+        // Transposed weights are computed when they are read, which works only from stored ones.
+        if let Some(earlier) = self.facts.transpositions.get(&x)
+            && self.graph.constant(earlier.source).is_some()
+            && let Some(both) = compose(&earlier.permutation, permutation)
+        {
+            return self.transpose(earlier.source, &both);
+        }
         let axes: Vec<_> = permutation.iter().map(|&axis| axis as i32).collect();
         let axes = self.ints(&axes);
-        self.op(Op::Transpose, &[x, axes])
+        let transposed = self.op(Op::Transpose, &[x, axes])?;
+        if self
+            .graph
+            .constant(transposed)
+            .is_some_and(|tensor| tensor.deferred().is_some())
+        {
+            let transposition = Transposition {
+                source: x,
+                permutation: permutation.to_vec(),
+            };
+            self.facts.transpositions.insert(transposed, transposition);
+        }
+        Ok(transposed)
     }
+}
+
+/// The permutation that does `first` and then `second`, if those fit each other.
+fn compose(first: &[usize], second: &[usize]) -> Option<Vec<usize>> {
+    if first.len() != second.len() {
+        return None;
+    }
+    second
+        .iter()
+        .map(|&axis| first.get(axis).copied())
+        .collect()
 }

@@ -8,9 +8,9 @@ const FIXED_32: u64 = 5;
 
 /// One field of a message.
 pub struct Field<'a> {
-    number: u64,
+    pub number: u64,
     /// The content of a string or a message, or `None` for a number.
-    content: Option<&'a [u8]>,
+    pub content: Option<&'a [u8]>,
 }
 
 /// Why some bytes are not a message.

@@ -7,10 +7,12 @@ use encoding_rs::{Encoding, UTF_8};
 
 use crate::frontend::file::GIT_LFS_POINTER;
 use crate::frontend::{ImportError, protobuf};
+use crate::onnx;
 use crate::tensorflow::{self, Container};
 
 pub(super) enum Format<'a> {
     Tflite,
+    Onnx,
     TensorFlowBinary(Container),
     /// Comes with the decoded text.
     TensorFlowText(Container, Cow<'a, str>),
@@ -21,10 +23,13 @@ const HEAD_BYTES: usize = 4096;
 
 const EXPORT_KERAS: &str = "export a SavedModel and convert that folder: \
     keras.models.load_model(PATH).export(\"saved_model\")";
-const EXPORT_PYTORCH: &str = "export it to .tflite with its own tools; tflc can then quantize that";
+const EXPORT_PYTORCH: &str = "load it into its model in Python, and convert the ONNX file from \
+    these two lines: `example = (torch.randn(1, 3, 224, 224),)` and \
+    `torch.onnx.export(model.eval(), example, \"model.onnx\")`";
 const SAVE_AS_UTF_8: &str = "save it as UTF-8";
 const UNPACK: &str = "unpack it, and convert the model inside";
-const SUPPORTED_FORMATS: &str = "tflc reads GraphDefs, MetaGraphs, SavedModels and .tflite files";
+const SUPPORTED_FORMATS: &str =
+    "tflc reads GraphDefs, MetaGraphs, SavedModels, ONNX and .tflite files";
 
 pub(super) fn detect(bytes: &[u8]) -> Result<Format<'_>, ImportError> {
     if bytes.get(4..8) == Some(b"TFL3") {
@@ -35,6 +40,12 @@ pub(super) fn detect(bytes: &[u8]) -> Result<Format<'_>, ImportError> {
             return Err(truncated(bytes));
         }
         return Ok(Format::TensorFlowBinary(container));
+    }
+    if onnx::is_onnx(bytes) {
+        if protobuf::is_truncated(bytes) {
+            return Err(truncated(bytes));
+        }
+        return Ok(Format::Onnx);
     }
     if !is_text(bytes) {
         return Err(describe_binary(bytes));
@@ -106,13 +117,16 @@ fn describe_binary(bytes: &[u8]) -> ImportError {
             "probably UTF-16 text, but has no byte-order mark",
             SAVE_AS_UTF_8,
         ),
+        // This is the magic number with which PyTorch started its files before version 1.6.
+        [0x80, 2, 0x8A, 10, 0x6C, 0xFC, 0x9C, 0x46, ..] => pytorch_checkpoint(),
+        [_, _, _, _, 0, 0, 0, 0, b'{', b'"', ..] => file_is(
+            "a safetensors file, which holds weights but no graph",
+            EXPORT_PYTORCH,
+        ),
         [0x80, 2..=5, ..] => file_is("a Python pickle", SUPPORTED_FORMATS),
         [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => file_is("a NumPy array", SUPPORTED_FORMATS),
         _ if tensorflow::is_checkpoint_index(bytes) => part_of_checkpoint(),
-        _ if is_onnx(bytes) => file_is(
-            "an ONNX model",
-            "export a TensorFlow SavedModel instead, from the original model or with onnx2tf",
-        ),
+        _ if onnx::may_start_like_onnx(bytes) && protobuf::is_truncated(bytes) => truncated(bytes),
         _ if Container::may_start_with(bytes) && protobuf::is_truncated(bytes) => truncated(bytes),
         _ => file_is("not a TensorFlow model", SUPPORTED_FORMATS),
     }
@@ -121,17 +135,12 @@ fn describe_binary(bytes: &[u8]) -> ImportError {
 /// The names of an archive's first members are near its start.
 fn describe_zip(bytes: &[u8]) -> ImportError {
     if head_contains(bytes, "data.pkl") {
-        file_is("a PyTorch model", EXPORT_PYTORCH)
+        pytorch_checkpoint()
     } else if head_contains(bytes, "metadata.json") || head_contains(bytes, "config.json") {
         file_is("a Keras (.keras) archive", EXPORT_KERAS)
     } else {
         file_is("a zip archive", UNPACK)
     }
-}
-
-/// An ONNX model starts with its version in field 1, and has its graph in field 7.
-fn is_onnx(bytes: &[u8]) -> bool {
-    bytes.starts_with(&[0x08]) && protobuf::child(bytes, 7).is_some()
 }
 
 fn file_is(description: &str, help: &str) -> ImportError {
@@ -142,6 +151,10 @@ fn truncated(bytes: &[u8]) -> ImportError {
     let length = bytes.len();
     let description = format!("truncated: it ends in the middle of a record, after {length} bytes");
     file_is(&description, "download or copy it again")
+}
+
+fn pytorch_checkpoint() -> ImportError {
+    file_is("a PyTorch checkpoint", EXPORT_PYTORCH)
 }
 
 fn part_of_checkpoint() -> ImportError {

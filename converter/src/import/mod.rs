@@ -18,6 +18,7 @@ pub use crate::frontend::{
     Blocker, ImportError, ImportOptions, Imported, InputSpec, Layout, OperatorCounts, SourceModel,
     import,
 };
+use crate::onnx::OnnxModel;
 use crate::tensorflow::{self, TensorFlowModel};
 
 pub enum ModelFile {
@@ -45,6 +46,7 @@ pub fn parse(bytes: Bytes) -> Result<ModelFile, ImportError> {
 fn decode(bytes: Bytes, path: Option<&Path>) -> Result<ModelFile, ImportError> {
     let model: Box<dyn SourceModel> = match detect::detect(&bytes)? {
         Format::Tflite => return Ok(ModelFile::Tflite(bytes.clone())),
+        Format::Onnx => Box::new(OnnxModel::decode(bytes.clone(), path)?),
         Format::TensorFlowBinary(container) => {
             Box::new(TensorFlowModel::from_binary(container, bytes.clone())?.with_path(path))
         }

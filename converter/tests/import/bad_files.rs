@@ -22,8 +22,8 @@ fn other_formats_are_named_with_what_to_do() {
     assert_refused(*b"\x89HDF\r\n\x1a\n\0\0", &[".h5", ".export("]);
     assert_refused(*b"PK\x03\x04\0\0metadata.json", &[".keras", ".export("]);
     assert_refused(
-        *b"\x08\x07\x12\x07pytorch\x3a\x02\x0a\x00",
-        &["ONNX", "SavedModel"],
+        *b"PK\x03\x04\0\0archive/data.pkl",
+        &["PyTorch", "torch.onnx.export(model.eval()"],
     );
     assert_refused("<!DOCTYPE html>", &["HTML"]);
 }

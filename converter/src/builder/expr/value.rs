@@ -3,10 +3,12 @@
 //! A method with a `role` fails if the fact is known only at run time. The role names the operand
 //! in the error, as in "needs the value of its axis".
 
+use tflc_ir::infer::Entry;
 use tflc_ir::shape::resolve_axis;
 use tflc_ir::{DType, Op, Shape, Tensor, ValueId};
 
 use super::Cx;
+use crate::builder::lists::known_elements;
 use crate::builder::{Builder, Result};
 use crate::refusal::{Need, Refusal};
 
@@ -80,6 +82,13 @@ impl<'a> Val<'a> {
         let tensor = self.read(|builder| builder.tensor(self.id, role))?;
         self.length(role)?;
         Ok(tensor.to_i64s()?)
+    }
+
+    /// What is known of each element of a short integer tensor, if anything is.
+    pub fn entries(self) -> Option<Vec<Entry>> {
+        let entries = self.read(|builder| known_elements(builder, self.id));
+        let knows_some = entries.iter().any(|&entry| entry != Entry::Unknown);
+        (knows_some && self.dtype().is_integer()).then_some(entries)
     }
 
     /// The only element of a constant.

@@ -27,6 +27,7 @@ pub mod elementary;
 pub mod fake_quant;
 pub mod fourier;
 pub mod gather;
+pub mod interpolation;
 pub mod logic;
 pub mod matmul;
 pub mod movement;

@@ -19,6 +19,7 @@ pub enum ScatterKind {
     Replace,
     Add,
     Sub,
+    Mul,
     Max,
     Min,
 }
@@ -41,6 +42,7 @@ pub fn scatter<'a>(
         ScatterKind::Add => return Ok(x + scatter_nd(indices, updates, x.shape_vector(), policy)?),
         ScatterKind::Sub => return Ok(x - scatter_nd(indices, updates, x.shape_vector(), policy)?),
         ScatterKind::Replace => overwrite_rows,
+        ScatterKind::Mul => |rows, at, updates| extreme_rows(Reduce::Prod, rows, at, updates),
         ScatterKind::Max => |rows, at, updates| extreme_rows(Reduce::Max, rows, at, updates),
         ScatterKind::Min => |rows, at, updates| extreme_rows(Reduce::Min, rows, at, updates),
     };

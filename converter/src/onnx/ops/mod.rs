@@ -1,0 +1,94 @@
+//! Lowers the ONNX operators that take and give plain tensors.
+//!
+//! Each file here has a table of [`Lowering`]s. A lowering reads a node's operands and attributes
+//! by the meaning that they have in its opset. A node with an operand or an attribute that its
+//! lowering did not read is refused.
+
+mod activations;
+mod arithmetic;
+mod attributes;
+mod contraction;
+pub(super) mod convolution;
+mod indexing;
+mod integers;
+mod logic;
+pub(super) mod lowering;
+mod movement;
+mod node;
+mod normalization;
+mod padding;
+pub(super) mod pooling;
+pub(super) mod recurrent;
+mod reductions;
+mod resize;
+mod shapes;
+pub(super) mod window;
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+pub use attributes::{Attribute, Attributes};
+pub use integers::{saturate_to_int32, to_int32, wrap_negative};
+use lowering::Lowering;
+pub use movement::{move_axis, split_to_sequence};
+pub use node::{Node, NodeFacts, Operands};
+
+/// A row of the manual's table of operators.
+struct Family {
+    #[cfg_attr(not(test), expect(dead_code))]
+    title: &'static str,
+    tables: &'static [&'static [Lowering]],
+}
+
+const FAMILIES: &[Family] = &[
+    Family {
+        title: "Layers",
+        tables: &[convolution::TABLE, contraction::TABLE, pooling::TABLE],
+    },
+    Family {
+        title: "Normalization",
+        tables: &[normalization::TABLE],
+    },
+    Family {
+        title: "Activations",
+        tables: &[activations::TABLE],
+    },
+    Family {
+        title: "Arithmetic and logic",
+        tables: &[arithmetic::TABLE, logic::TABLE],
+    },
+    Family {
+        title: "Reductions",
+        tables: &[reductions::TABLE],
+    },
+    Family {
+        title: "Shapes",
+        tables: &[shapes::TABLE],
+    },
+    Family {
+        title: "Data movement",
+        tables: &[movement::TABLE, padding::TABLE, indexing::TABLE],
+    },
+    Family {
+        title: "Images",
+        tables: &[resize::TABLE],
+    },
+];
+
+impl Family {
+    fn lowerings(&self) -> impl Iterator<Item = &'static Lowering> {
+        self.tables.iter().copied().flatten()
+    }
+}
+
+/// The lowering of an operator, if it has one.
+pub fn lookup(op: &str) -> Option<&'static Lowering> {
+    static BY_NAME: LazyLock<HashMap<&str, &Lowering>> = LazyLock::new(|| {
+        let mut by_name = HashMap::new();
+        for lowering in FAMILIES.iter().flat_map(Family::lowerings) {
+            by_name.extend(lowering.operators().map(|name| (name, lowering)));
+        }
+        by_name
+    });
+    BY_NAME.get(op).copied()
+}
