@@ -267,7 +267,7 @@ impl Resolver<'_> {
             .and_then(|info| info.encoding.as_ref());
         let Some(Encoding::Name(name)) = encoding else {
             let error = ImportError::invalid(format!(
-                "the signature's `{key}` is a sparse or ragged tensor, which TFLite does not have"
+                "the signature's `{key}` is no dense, sparse or ragged tensor"
             ));
             return Err(error.with_help("export a signature of dense tensors"));
         };

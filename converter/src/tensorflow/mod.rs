@@ -11,6 +11,7 @@
 
 mod census;
 mod checkpoint;
+mod composites;
 mod container;
 mod entry;
 mod graph;

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use tflc_schema::tensorflow::{MetaGraphDef, NodeDef};
 
 use super::graph::{Body, Edge};
-use super::{Container, checkpoint, inputs, signature_defs, text};
+use super::{Container, checkpoint, composites, inputs, signature_defs, text};
 use crate::frontend::{ImportError, ImportOptions, file};
 
 /// The names that a SavedModel's folder may have for its graph, in order of preference.
@@ -40,9 +40,13 @@ impl<'m> MainGraph<'m> {
 
 impl TensorFlowModel {
     pub(crate) fn from_binary(container: Container, bytes: Bytes) -> Result<Self, ImportError> {
+        let mut meta_graphs = container.decode(bytes.clone())?;
+        for meta in &mut meta_graphs {
+            composites::flatten_signatures(meta);
+        }
         Ok(Self {
             container,
-            meta_graphs: container.decode(bytes.clone())?,
+            meta_graphs,
             path: None,
             bytes,
         })

@@ -22,6 +22,8 @@ pub struct Val<'a> {
 pub struct Producer<'a> {
     pub op: Op,
     pub inputs: Vec<Val<'a>>,
+    /// Which of the node's results the value is.
+    pub result_index: usize,
 }
 
 impl<'a> Val<'a> {
@@ -105,6 +107,7 @@ impl<'a> Val<'a> {
             Some(Producer {
                 op: node.op.clone(),
                 inputs: node.inputs.iter().map(|&id| self.cx.value(id)).collect(),
+                result_index: node.outputs.iter().position(|&id| id == self.id)?,
             })
         })
     }

@@ -38,7 +38,7 @@ pub fn gather<'a>(x: Val<'a>, indices: Val<'a>, spec: GatherSpec) -> Result<Val<
 }
 
 /// Each element's position in row-major order.
-pub(super) fn flat_positions(x: Val) -> Val {
+pub fn flat_positions(x: Val) -> Val {
     x.element_count().iota().reshape_like(x)
 }
 

@@ -14,6 +14,7 @@ use tflc_ir::op::Reduce;
 use tflc_ir::{Dim, Op, ensure};
 
 use super::search::top_k;
+use super::shape::fill;
 use crate::builder::Result;
 use crate::builder::expr::{Cx, Val};
 
@@ -177,6 +178,15 @@ pub struct MulticlassNmsSpec<'a> {
     pub clip_boxes: bool,
 }
 
+impl<'a> MulticlassNmsSpec<'a> {
+    fn padded_length(&self, class_count: usize) -> Val<'a> {
+        if self.pad_per_class {
+            return self.max_total.min(self.max_per_class * class_count);
+        }
+        self.max_total
+    }
+}
+
 /// The best boxes of one image or of each image, padded with zeros.
 pub struct Detections<'a> {
     pub boxes: Val<'a>,
@@ -184,6 +194,20 @@ pub struct Detections<'a> {
     /// As floats.
     pub classes: Val<'a>,
     pub count: Val<'a>,
+}
+
+/// Zeros in the shapes that [`multiclass_nms`] gives. The number of images may be dynamic.
+pub fn no_detections<'a>(scores: Val<'a>, spec: &MulticlassNmsSpec<'a>) -> Result<Detections<'a>> {
+    let cx = scores.cx;
+    let images = scores.size(0);
+    let length = spec.padded_length(scores.static_size(2, "scores")?);
+    let zeros = fill(cx.vector(&[images, length]), cx.float(0.0));
+    Ok(Detections {
+        boxes: fill(cx.vector(&[images, length, cx.int(4)]), cx.float(0.0)),
+        scores: zeros,
+        classes: zeros,
+        count: fill(images, cx.int(0)),
+    })
 }
 
 /// Suppresses within each class of each image, and keeps each image's best boxes of all classes.
@@ -227,10 +251,7 @@ fn detect_in_image<'a>(
     class_count: usize,
     spec: &MulticlassNmsSpec<'a>,
 ) -> Result<Detections<'a>> {
-    let mut length = spec.max_total;
-    if spec.pad_per_class {
-        length = length.min(spec.max_per_class * class_count);
-    }
+    let length = spec.padded_length(class_count);
     let per_class = spec.max_per_class.min(length).min(scores.size(1));
     let selected = select_in_each_class(boxes, scores, class_count, per_class, spec)?;
 

@@ -6,7 +6,7 @@
 use tflc_ir::op::Resize;
 use tflc_ir::{Op, ensure};
 
-use super::einsum::{Term, contract};
+use super::resample::mix_along;
 use crate::builder::Result;
 use crate::builder::expr::Val;
 
@@ -88,13 +88,7 @@ fn separable<'a>(
         let weights = x.cx.matrix([new_size, input_size], |output, input| {
             weight(&sampling, output, input)
         });
-
-        const NEW_AXIS: usize = 4;
-        let image = Term::new(x, vec![0, 1, 2, 3]);
-        let weights = Term::new(weights, vec![NEW_AXIS, axis]);
-        let mut result = [0, 1, 2, 3];
-        result[axis] = NEW_AXIS;
-        x = contract(&image, &weights, &result)?;
+        x = mix_along(x, axis, weights)?;
     }
     Ok(x)
 }

@@ -20,6 +20,7 @@ pub enum ScatterKind {
     Add,
     Sub,
     Mul,
+    Div,
     Max,
     Min,
 }
@@ -42,7 +43,8 @@ pub fn scatter<'a>(
         ScatterKind::Add => return Ok(x + scatter_nd(indices, updates, x.shape_vector(), policy)?),
         ScatterKind::Sub => return Ok(x - scatter_nd(indices, updates, x.shape_vector(), policy)?),
         ScatterKind::Replace => overwrite_rows,
-        ScatterKind::Mul => |rows, at, updates| extreme_rows(Reduce::Prod, rows, at, updates),
+        ScatterKind::Mul => |rows, at, updates| rows * row_products(rows, at, updates),
+        ScatterKind::Div => |rows, at, updates| rows / row_products(rows, at, updates),
         ScatterKind::Max => |rows, at, updates| extreme_rows(Reduce::Max, rows, at, updates),
         ScatterKind::Min => |rows, at, updates| extreme_rows(Reduce::Min, rows, at, updates),
     };
@@ -187,6 +189,11 @@ fn scatter_by_rows<'a>(
     };
     let updates = updates.reshape_to(&[targets.size(0), row_length]);
     Ok(write(rows, targets, updates).reshape_to(&sizes))
+}
+
+/// The product of the updates of each row, which is 1 if it has none.
+fn row_products<'a>(rows: Val<'a>, targets: Val<'a>, updates: Val<'a>) -> Val<'a> {
+    segment_reduce(Reduce::Prod, updates, targets, rows.size(0))
 }
 
 fn extreme_rows<'a>(kind: Reduce, rows: Val<'a>, targets: Val<'a>, updates: Val<'a>) -> Val<'a> {

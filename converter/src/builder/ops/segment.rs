@@ -71,6 +71,18 @@ pub enum Combiner {
     SqrtN,
 }
 
+impl Combiner {
+    /// Divides the row of each bag by what this combiner makes of the bag's size.
+    pub(super) fn divide<'a>(self, bags: Val<'a>, sizes: Val<'a>) -> Result<Val<'a>> {
+        let sizes = sizes.max(1).cast(bags.dtype()).along_axis(0, bags.rank()?);
+        Ok(match self {
+            Self::Sum => bags,
+            Self::Mean => bags / sizes,
+            Self::SqrtN => bags / sizes.sqrt(),
+        })
+    }
+}
+
 /// Gathers `rows` of `table`, and combines those that have the same id. Without a `count`, there
 /// are as many bags as the ids name.
 pub fn embedding_bag<'a>(
@@ -85,19 +97,21 @@ pub fn embedding_bag<'a>(
         None => segment_count(ids.to_i32()),
     };
     let sums = segment_reduce(Reduce::Sum, table.gather(rows, 0), ids.to_i32(), count);
-    let sizes = segment_sizes(ids.to_i32(), count).max(1);
-    let sizes = sizes.cast(table.dtype()).along_axis(0, table.rank()?);
-    Ok(match combiner {
-        Combiner::Sum => sums,
-        Combiner::Mean => sums / sizes,
-        Combiner::SqrtN => sums / sizes.sqrt(),
-    })
+    combiner.divide(sums, segment_sizes(ids.to_i32(), count))
 }
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct BincountSpec {
-    /// Whether each row of a matrix gets a histogram of its own.
-    pub per_row: bool,
+/// Which row each value belongs to.
+#[derive(Clone, Copy)]
+pub struct Rows<'a> {
+    /// These are int32, and broadcast against the values.
+    pub ids: Val<'a>,
+    pub count: Val<'a>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct BincountSpec<'a> {
+    /// Gives each row a histogram of its own.
+    pub rows: Option<Rows<'a>>,
     /// Whether a bin holds only 0 or 1, for whether its value occurs.
     pub binary: bool,
 }
@@ -107,14 +121,14 @@ pub fn bincount<'a>(
     values: Val<'a>,
     bins: Val<'a>,
     mut weights: Val<'a>,
-    spec: BincountSpec,
+    spec: BincountSpec<'a>,
 ) -> Result<Val<'a>> {
     let bins = bins.reshape(&[]);
     let mut ids = values.to_i32();
     let mut shape = vec![bins.to_i32()];
-    if spec.per_row {
-        ids = ids + values.indices_along(0)? * bins.to_i32();
-        shape.insert(0, values.size(0));
+    if let Some(rows) = spec.rows {
+        ids = ids + rows.ids * bins.to_i32();
+        shape.insert(0, rows.count);
     }
     if spec.binary || weights.shape().elements() == Some(0) {
         weights = weights.scalar(1.0).fill_like(ids);

@@ -2,14 +2,17 @@
 //!
 //! A lookup finds the position of each key, and gathers from `[values..., default]` there. String
 //! keys are found with a TFLite hash table from strings to int64, because LiteRT has no other kind
-//! for them. Integer keys are found with an unrolled binary search.
+//! for them. Integer keys are found with an unrolled binary search, and keys that are vectors by
+//! comparing with all of them.
 
 use std::collections::BTreeMap;
 
-use tflc_ir::op::Compare;
+use tflc_ir::op::{Compare, Reduce};
 use tflc_ir::{DType, Op, Tensor, ValueId};
 
 use super::State;
+use crate::builder::expr::{Context, Val};
+use crate::builder::ops::gather::{self, GatherSpec, flat_positions};
 use crate::builder::{Builder, Result};
 use crate::refusal::Refusal;
 
@@ -30,7 +33,8 @@ pub(super) struct Table {
     pub needs_hash_table: bool,
 }
 
-/// Two vectors of the same length.
+/// The keys and their values, along the first axes. A key is a scalar or a vector of integers, and a
+/// value has any shape.
 #[derive(Clone)]
 pub struct TableEntries {
     pub keys: Tensor,
@@ -84,6 +88,7 @@ impl State {
     }
 
     /// The table's value for each of `queries`, or `default` for a key that it does not have.
+    /// That is one value, or one for each query.
     pub fn emit_lookup(
         &self,
         builder: &mut Builder,
@@ -100,13 +105,15 @@ impl State {
             let table = emit_hash_table(builder, id)?;
             let not_found = builder.constant(Tensor::vector(vec![entries.keys.len() as i64]));
             builder.op(Op::HashTableFind, &[table, queries, not_found])?
+        } else if entries.keys.rank() > 1 {
+            emit_linear_search(builder, &entries.keys, queries)?
         } else {
             emit_binary_search(builder, &entries.keys.to_i64s()?, queries)?
         };
-        let values = builder.constant(entries.values.clone());
-        let default = builder.reshape(default, &[1])?;
-        let answers = builder.op(Op::Concat { axis: 0 }, &[values, default])?;
-        builder.op(GATHER, &[answers, positions])
+        let cx = Context::new(builder);
+        let values = cx.constant(entries.values.clone());
+        let found = read_values(values, cx.value(positions), cx.value(default));
+        Ok(cx.finish(found.map(|found| vec![found]))?[0])
     }
 
     pub(super) fn initialize_tables(&self, builder: &mut Builder) -> Result<()> {
@@ -125,24 +132,71 @@ impl State {
     }
 }
 
+/// The value at each position. A position past the last value stands for the default.
+fn read_values<'a>(values: Val<'a>, mut positions: Val<'a>, default: Val<'a>) -> Result<Val<'a>> {
+    let cx = values.cx;
+    let mut sizes = values.sizes()?;
+    sizes[values.axis(0)?] = cx.int(-1);
+    let defaults = default.reshape_to(&sizes);
+    if defaults.shape().size(0) != Some(1) {
+        let own_default = flat_positions(positions).min(defaults.size(0) - 1);
+        positions = positions.to_i32();
+        positions = positions + own_default.when(positions.equal(values.size(0)), 0);
+    }
+    let answers = cx.concat(&[values, defaults], 0);
+    gather::gather(answers, positions, GatherSpec::default())
+}
+
 impl TableEntries {
+    pub fn count(&self) -> usize {
+        self.keys.shape().first().copied().unwrap_or(0)
+    }
+
     fn has_string_keys(&self) -> bool {
         self.keys.dtype() == DType::String
+    }
+
+    /// The number of elements of one key.
+    fn key_length(&self) -> usize {
+        (self.keys.len() / self.count().max(1)).max(1)
+    }
+
+    /// The entries whose key is not `unwanted`.
+    pub fn without_key(&self, unwanted: &Tensor) -> Result<Self> {
+        let key_bytes = self.keys.bytes();
+        let unwanted_bytes = unwanted.bytes();
+        let unwanted = element_bytes(unwanted, &unwanted_bytes);
+        let keys = element_bytes(&self.keys, &key_bytes);
+        let mut kept = Vec::new();
+        for (position, key) in (0..).zip(keys.chunks(self.key_length())) {
+            if key != unwanted {
+                kept.push(position);
+            }
+        }
+        self.at(kept)
+    }
+
+    fn at(&self, positions: Vec<i32>) -> Result<Self> {
+        let positions = Tensor::vector(positions);
+        Ok(Self {
+            keys: take_rows(&self.keys, &positions)?,
+            values: take_rows(&self.values, &positions)?,
+        })
     }
 
     /// Keeps the last entry for each key.
     fn with_unique_keys(&self, repeated_keys: RepeatedKeys) -> Result<Self> {
         let key_bytes = self.keys.bytes();
         let value_bytes = self.values.bytes();
+        let keys = element_bytes(&self.keys, &key_bytes);
         let values = element_bytes(&self.values, &value_bytes);
+        let value_length = values.len() / self.count().max(1);
         let mut last_positions = BTreeMap::new();
-        for (position, key) in element_bytes(&self.keys, &key_bytes)
-            .into_iter()
-            .enumerate()
-        {
+        for (position, key) in keys.chunks(self.key_length()).enumerate() {
             if let Some(earlier) = last_positions.insert(key, position)
                 && repeated_keys == RepeatedKeys::Refuse
-                && values[earlier] != values[position]
+                && values[earlier * value_length..][..value_length]
+                    != values[position * value_length..][..value_length]
             {
                 return Err(Refusal::unsupported(
                     format!(
@@ -153,16 +207,12 @@ impl TableEntries {
                 ));
             }
         }
-        if last_positions.len() == self.keys.len() {
+        if last_positions.len() == self.count() {
             return Ok(self.clone());
         }
         let mut kept: Vec<_> = last_positions.into_values().map(|at| at as i32).collect();
         kept.sort_unstable();
-        let kept = Tensor::vector(kept);
-        Ok(Self {
-            keys: gather(&self.keys, &kept)?,
-            values: gather(&self.values, &kept)?,
-        })
+        self.at(kept)
     }
 }
 
@@ -174,8 +224,8 @@ fn element_bytes<'a>(vector: &'a Tensor, bytes: &'a [u8]) -> Vec<&'a [u8]> {
     }
 }
 
-fn gather(vector: &Tensor, positions: &Tensor) -> Result<Tensor> {
-    let mut results = tflc_runtime::evaluate(&GATHER, &[Some(vector), Some(positions)])
+fn take_rows(rows: &Tensor, positions: &Tensor) -> Result<Tensor> {
+    let mut results = tflc_runtime::evaluate(&GATHER, &[Some(rows), Some(positions)])
         .map_err(|error| Refusal::Invalid(error.to_string()))?;
     Ok(results.remove(0))
 }
@@ -187,6 +237,20 @@ fn emit_hash_table(builder: &mut Builder, id: TableId) -> Result<ValueId> {
         value: DType::I64,
     };
     builder.op(table, &[])
+}
+
+/// As [`emit_binary_search`], for distinct keys that are the rows of a matrix.
+fn emit_linear_search(builder: &mut Builder, keys: &Tensor, queries: ValueId) -> Result<ValueId> {
+    let cx = Context::new(builder);
+    let keys = cx.constant(keys.clone());
+    let queries = cx.value(queries);
+    let last_axis = queries.axis(-1)?;
+    let differences = queries.expand_dims(-2).not_equal(keys);
+    let is_match = differences.count_true(last_axis + 1).equal(0);
+    let count = keys.size(0);
+    let candidates = count.iota().when(is_match, count);
+    let positions = candidates.reduce(Reduce::Min, &[last_axis]).min(count);
+    Ok(cx.finish(Ok(vec![positions]))?[0])
 }
 
 /// The position in `keys` of each of `queries`, or the number of keys for a query that is absent.

@@ -73,6 +73,12 @@ pub const TABLE: &[Lowering] = &[
     binary("SoftplusGrad", "`dy * sigmoid(x)`", |dy, x| {
         dy * x.sigmoid()
     }),
+    binary("SoftsignGrad", "`dy / (abs(x) + 1)^2`", |dy, x| {
+        dy / (x.abs() + 1.0).square()
+    }),
+    binary("ReciprocalGrad InvGrad", "`-dy * y * y`", |y, dy| {
+        -dy * y * y
+    }),
     binary("ReluGrad", "SELECT_V2", |dy, x| dy.when(x.greater(0), 0)),
     binary("Relu6Grad", "SELECT_V2", |dy, x| {
         dy.when(x.greater(0) & x.less(6), 0)

@@ -8,8 +8,10 @@ use crate::builder::Result;
 use crate::builder::expr::Val;
 use crate::builder::ops::color;
 use crate::builder::ops::crop::{self, CropSpec};
-use crate::builder::ops::nms::{self, MulticlassNmsSpec, NmsSpec};
+use crate::builder::ops::nms::{self, Detections, MulticlassNmsSpec, NmsSpec};
+use crate::builder::ops::resample::{self, AxisMap, Kernel, ResampleSpec};
 use crate::builder::ops::resize::{self, Coordinates, Interpolation, ResizeSpec};
+use crate::refusal::Refusal;
 
 pub const TABLE: &[Lowering] = &[
     one("ResizeBilinear", "RESIZE_BILINEAR", |node| {
@@ -26,6 +28,12 @@ pub const TABLE: &[Lowering] = &[
     one("ResizeArea", "As ResizeBicubic", |node| {
         resize(node, Interpolation::Area)
     }),
+    one(
+        "ScaleAndTranslate",
+        "One FULLY_CONNECTED per axis, or BATCH_MATMUL if the sizes are not known. This is \
+         `tf.image.resize` with antialiasing, or with a Lanczos, Gaussian or Mitchell kernel.",
+        scale_and_translate,
+    ),
     one(
         "CropAndResize",
         "GATHER of the four neighbours, and their blend",
@@ -50,8 +58,8 @@ pub const TABLE: &[Lowering] = &[
     ),
     many(
         "CombinedNonMaxSuppression",
-        "NON_MAX_SUPPRESSION_V4 for each class of each image, then TOPK_V2. Their numbers must be \
-         known.",
+        "NON_MAX_SUPPRESSION_V4 for each class of each image, then TOPK_V2. A dynamic batch is a \
+         WHILE over the images. The number of classes must be known.",
         combined_non_max_suppression,
     ),
 ];
@@ -79,6 +87,35 @@ pub fn read_coordinates(node: Node, align_attribute: &'static str) -> Result<Coo
         Coordinates::HalfPixel
     } else {
         Coordinates::Asymmetric
+    })
+}
+
+fn scale_and_translate(node: Node) -> Result<Val> {
+    let [images, sizes, scales, translations] = node.inputs();
+    let maps = [0, 1].map(|axis| AxisMap {
+        new_size: sizes.element(axis),
+        scale: scales.element(axis),
+        translation: translations.element(axis),
+    });
+    let spec = ResampleSpec {
+        kernel: read_kernel(node)?,
+        antialias: node.attr("antialias", true),
+    };
+    resample::scale_and_translate(images, maps, spec)
+}
+
+fn read_kernel(node: Node) -> Result<Kernel> {
+    let name = node.attr("kernel_type", "lanczos3");
+    Ok(match &*name.to_ascii_lowercase() {
+        "box" => Kernel::Box,
+        "triangle" => Kernel::Triangle,
+        "gaussian" => Kernel::Gaussian,
+        "keyscubic" => Kernel::KeysCubic,
+        "mitchellcubic" => Kernel::MitchellCubic,
+        "lanczos1" => Kernel::Lanczos { radius: 1.0 },
+        "lanczos3" => Kernel::Lanczos { radius: 3.0 },
+        "lanczos5" => Kernel::Lanczos { radius: 5.0 },
+        _ => return Err(Refusal::Invalid(format!("its kernel is {name:?}"))),
     })
 }
 
@@ -120,16 +157,29 @@ fn non_max_suppression(node: Node) -> Result<Vec<Val>> {
     Ok(results)
 }
 
+/// Gives zeros in the shapes of the results of a `CombinedNonMaxSuppression` node.
+pub const NO_DETECTIONS: Lowering = many("", "", |node| {
+    let found = nms::no_detections(node.input(1), &read_multiclass_spec(node))?;
+    Ok(detection_results(found))
+});
+
 fn combined_non_max_suppression(node: Node) -> Result<Vec<Val>> {
     let [boxes, scores] = node.inputs();
-    let spec = MulticlassNmsSpec {
+    let found = nms::multiclass_nms(boxes, scores, &read_multiclass_spec(node))?;
+    Ok(detection_results(found))
+}
+
+fn read_multiclass_spec(node: Node) -> MulticlassNmsSpec {
+    MulticlassNmsSpec {
         max_per_class: node.input(2),
         max_total: node.input(3),
         iou_threshold: node.input(4),
         score_threshold: node.input(5),
         pad_per_class: node.attr("pad_per_class", false),
         clip_boxes: node.attr("clip_boxes", true),
-    };
-    let found = nms::multiclass_nms(boxes, scores, &spec)?;
-    Ok(vec![found.boxes, found.scores, found.classes, found.count])
+    }
+}
+
+fn detection_results(found: Detections) -> Vec<Val> {
+    vec![found.boxes, found.scores, found.classes, found.count]
 }

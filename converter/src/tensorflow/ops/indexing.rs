@@ -48,7 +48,17 @@ pub const TABLE: &[Lowering] = &[
         |node| scatter(node, ScatterKind::Min),
     ),
     one(
-        "TensorStridedSliceUpdate",
+        "ResourceScatterMul ScatterMul",
+        "UNSORTED_SEGMENT_PROD, MUL and ASSIGN_VARIABLE",
+        |node| scatter(node, ScatterKind::Mul),
+    ),
+    one(
+        "ResourceScatterDiv ScatterDiv",
+        "UNSORTED_SEGMENT_PROD, DIV and ASSIGN_VARIABLE",
+        |node| scatter(node, ScatterKind::Div),
+    ),
+    one(
+        "TensorStridedSliceUpdate ResourceStridedSliceAssign StridedSliceAssign",
         "As TensorScatterUpdate",
         |node| update_strided_slice(node.input(0), node.input(4), &read_slice_spec(node)),
     ),

@@ -11,22 +11,27 @@ mod convolution;
 mod diagonals;
 mod fake_quant;
 mod functions;
+mod gradients;
 mod harmless;
 mod identities;
 mod images;
 mod indexing;
+mod linalg;
 mod logic;
 mod lowering;
 mod movement;
 mod node;
 mod normalization;
+mod optimizers;
 mod pooling;
 mod quantized;
+mod ragged;
 mod recurrent;
 mod reductions;
 mod segments;
 mod shapes;
 mod signals;
+mod sparse;
 mod strings;
 #[cfg(test)]
 mod tests;
@@ -36,6 +41,7 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 
 pub use harmless::check_unread;
+pub use images::NO_DETECTIONS;
 use lowering::Lowering;
 
 /// A section of the manual's page on operators.
@@ -79,6 +85,18 @@ const FAMILIES: &[Family] = &[
     Family {
         title: "Data movement",
         tables: &[movement::TABLE, indexing::TABLE, diagonals::TABLE],
+    },
+    Family {
+        title: "Sparse and ragged tensors",
+        tables: &[sparse::TABLE, ragged::TABLE],
+    },
+    Family {
+        title: "Linear algebra",
+        tables: &[linalg::TABLE],
+    },
+    Family {
+        title: "Training",
+        tables: &[gradients::TABLE, optimizers::TABLE],
     },
     Family {
         title: "Images",

@@ -42,7 +42,7 @@ fn bias_gradient(node: Node) -> Result<Val> {
     gradient.reduce_except(Reduce::Sum, axis)
 }
 
-fn read_batch_norm_spec(node: Node) -> Result<BatchNormSpec> {
+pub fn read_batch_norm_spec(node: Node) -> Result<BatchNormSpec> {
     Ok(BatchNormSpec {
         layout: read_layout(node)?,
         epsilon: node.attr("epsilon", 1e-4),

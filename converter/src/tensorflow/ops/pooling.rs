@@ -36,7 +36,7 @@ pub const TABLE: &[Lowering] = &[
         image_patches,
     ),
     one(
-        "MaxPoolGrad",
+        "MaxPoolGrad MaxPoolGradV2",
         "As MaxPoolWithArgmax, then SCATTER_ND",
         max_pool_gradient,
     ),
@@ -65,16 +65,16 @@ pub fn pool_2d<'a>(node: Node<'a>, x: Val<'a>, kind: PoolKind) -> Result<Val<'a>
     pooling::pool_2d(x, kind, &spec)
 }
 
-/// A list of sizes, which MaxPoolV2 takes as an operand and the other pools as an attribute.
+/// A list of sizes, which the second versions take as an operand and the others as an attribute.
 fn read_list(node: Node, name: &'static str, operand: usize) -> Result<Vec<usize>> {
-    if node.op != "MaxPoolV2" {
+    if !node.op.ends_with("V2") {
         return node.required(name);
     }
     let sizes = node.input(operand).to_i32().ints(name)?;
     Ok(sizes.iter().map(|&size| size.max(0) as usize).collect())
 }
 
-fn read_pool_spec<const N: usize>(node: Node) -> Result<PoolSpec<N>> {
+pub fn read_pool_spec<const N: usize>(node: Node) -> Result<PoolSpec<N>> {
     let layout = read_layout(node)?;
     Ok(PoolSpec {
         layout,
@@ -105,8 +105,10 @@ fn max_pool_gradient(node: Node) -> Result<Val> {
     let [x, _maxima, gradient] = node.inputs();
     // Explicit padding is not supported here.
     node.choice("padding", &["VALID", "SAME"])?;
-    let spec = read_pool_spec(node)?;
-    patches::max_unpool(x, gradient, spec.layout, &spec.window, spec.kernel)
+    let layout = read_layout(node)?;
+    let kernel = spatial_sizes(layout, read_list(node, "ksize", 3)?, "window sizes")?;
+    let window = read_window_with_strides(node, read_list(node, "strides", 4)?)?;
+    patches::max_unpool(x, gradient, layout, &window, kernel)
 }
 
 fn image_patches(node: Node) -> Result<Val> {

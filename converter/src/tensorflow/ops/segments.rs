@@ -6,7 +6,7 @@ use super::lowering::{Lowering, one};
 use super::node::Node;
 use crate::builder::Result;
 use crate::builder::expr::Val;
-use crate::builder::ops::segment::{self, BincountSpec, Combiner};
+use crate::builder::ops::segment::{self, BincountSpec, Combiner, Rows};
 
 pub const TABLE: &[Lowering] = &[
     one("UnsortedSegmentSum", "UNSORTED_SEGMENT_SUM", |node| {
@@ -77,10 +77,24 @@ fn sparse(node: Node, combiner: Combiner) -> Result<Val> {
 }
 
 fn bincount(node: Node) -> Result<Val> {
-    let [values, bins, weights] = node.inputs();
-    let spec = BincountSpec {
-        per_row: node.op == "DenseBincount" && values.rank()? == 2,
-        binary: node.attr("binary_output", false),
-    };
-    segment::bincount(values, bins, weights, spec)
+    let values = node.input(0);
+    let mut rows = None;
+    if node.op == "DenseBincount" && values.rank()? == 2 {
+        rows = Some(Rows {
+            ids: values.indices_along(0)?,
+            count: values.size(0),
+        });
+    }
+    count_values(node, node.inputs(), rows)
+}
+
+/// Makes a histogram of the `operands`, which are the values, the number of bins and the weights.
+pub fn count_values<'a>(
+    node: Node<'a>,
+    operands: [Val<'a>; 3],
+    rows: Option<Rows<'a>>,
+) -> Result<Val<'a>> {
+    let [values, bins, weights] = operands;
+    let binary = node.attr("binary_output", false);
+    segment::bincount(values, bins, weights, BincountSpec { rows, binary })
 }

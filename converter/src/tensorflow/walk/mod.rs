@@ -13,6 +13,7 @@ mod hints;
 mod lists;
 mod operators;
 mod own_operators;
+mod per_image;
 mod signatures;
 mod site;
 mod state;

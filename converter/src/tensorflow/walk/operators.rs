@@ -117,7 +117,11 @@ impl<'m> Walker<'m> {
             return Err(Failure::UnknownOperator);
         }
         let operands = self.tensor_operands(site)?;
-        let results = self.lower_as(site.op(), site, &operands)?;
+        let results = if self.needs_loop_over_images(site, &operands) {
+            self.lower_per_image(site, &operands)?
+        } else {
+            self.lower_as(site.op(), site, &operands)?
+        };
         let builder = self.builder();
         if let Some(number) = doubles::of_operator(builder, site.node, &operands) {
             builder.facts.set_double(results[0], number);

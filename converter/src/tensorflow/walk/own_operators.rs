@@ -102,9 +102,24 @@ const TABLE: &[Row] = &[
     },
     Row {
         operators: "ResourceGatherNd ResourceScatter* ScatterUpdate ScatterAdd ScatterSub \
-                    ScatterMax ScatterMin ScatterNdUpdate ScatterNdAdd ScatterNdSub \
-                    ScatterNdMax ScatterNdMin",
+                    ScatterMul ScatterDiv ScatterMax ScatterMin ScatterNdUpdate ScatterNdAdd \
+                    ScatterNdSub ScatterNdMax ScatterNdMin",
         attributes: "bad_indices_policy",
+    },
+    Row {
+        operators: "ResourceStridedSliceAssign StridedSliceAssign",
+        attributes: "begin_mask end_mask ellipsis_mask new_axis_mask shrink_axis_mask",
+    },
+    Row {
+        operators: "Apply* ResourceApply* SparseApply* ResourceSparseApply*",
+        attributes: "use_nesterov update_slots multiply_linear_by_lr",
+    },
+    // A dense table's other attributes only tune its buckets.
+    Row {
+        operators: "MutableHashTableOfTensors* AnonymousMutableHashTableOfTensors \
+                    MutableDenseHashTable* AnonymousMutableDenseHashTable",
+        attributes: "container shared_name use_node_name_sharing value_shape initial_num_buckets \
+                     max_load_factor",
     },
     Row {
         operators: "HashTable HashTableV2 MutableHashTable MutableHashTableV2 AnonymousHashTable \

@@ -97,7 +97,19 @@ impl<'m> Walker<'m> {
 
     /// Makes sure that a write which could not be translated does not go unnoticed.
     pub(super) fn record_failed_write(&mut self, site: &Site, poison: Poison) {
-        match (self.phase, site.operands.first()) {
+        self.record_failed_write_to(site.operands.first(), site, poison);
+        if site.op().contains("Apply") {
+            // An optimizer also writes its slots.
+            for slot in site.operands.iter().skip(1) {
+                if matches!(slot, Value::Variable(_)) {
+                    self.record_failed_write_to(Some(slot), site, poison);
+                }
+            }
+        }
+    }
+
+    fn record_failed_write_to(&mut self, target: Option<&Value>, site: &Site, poison: Poison) {
+        match (self.phase, target) {
             (Phase::MainOp, Some(&Value::Variable(id))) => self.set_by_main_op(id, site, None),
             (Phase::MainOp, Some(&Value::Table(id))) => self.forget_table_content(id),
             (Phase::Convert, Some(&Value::Variable(id))) => {

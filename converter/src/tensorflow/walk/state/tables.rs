@@ -5,10 +5,11 @@
 
 use std::rc::Rc;
 
-use tflc_ir::{DType, Tensor};
+use tflc_ir::{DType, Tensor, ValueId};
 
 use super::resource_name;
 use super::vocabulary::VocabularyFormat;
+use crate::builder::expr::Context;
 use crate::builder::module::StoredTensor;
 use crate::builder::state::{RepeatedKeys, TableEntries, TableId};
 use crate::tensorflow::walk::{Failure, FrontEnd, Result, Site, Value, Walker};
@@ -16,9 +17,51 @@ use crate::tensorflow::walk::{Failure, FrontEnd, Result, Site, Value, Walker};
 pub(super) struct TableSource {
     key_dtype: DType,
     value_dtype: DType,
-    /// A static table can be filled only once.
-    is_static: bool,
+    kind: TableKind,
+    /// The shape of one value.
+    value_shape: Vec<usize>,
     initializer: Option<Initializer>,
+}
+
+enum TableKind {
+    /// Can be filled only once.
+    Static,
+    Mutable,
+    /// A mutable table that is saved with all its buckets. Those without an entry hold one of the
+    /// `reserved_keys`, which also tell the shape of a key.
+    Dense {
+        reserved_keys: Vec<Tensor>,
+    },
+}
+
+impl TableSource {
+    fn is_static(&self) -> bool {
+        matches!(self.kind, TableKind::Static)
+    }
+
+    /// Gives the keys and values of an initializer the shapes that the table has.
+    fn entries(&self, keys: &Tensor, values: &Tensor) -> Result<TableEntries> {
+        let reserved_keys = match &self.kind {
+            TableKind::Dense { reserved_keys } => &reserved_keys[..],
+            _ => &[],
+        };
+        let key_shape = reserved_keys.first().map_or(&[][..], Tensor::shape);
+        if !key_shape.is_empty() && self.key_dtype == DType::String {
+            return Err(Failure::unsupported(
+                "reads a table whose keys are vectors of strings",
+                "join the strings of each key into one",
+            ));
+        }
+        let count = keys.len() / key_shape.iter().product::<usize>().max(1);
+        let mut entries = TableEntries {
+            keys: keys.reshaped(&[&[count], key_shape].concat())?,
+            values: values.reshaped(&[&[count], &self.value_shape[..]].concat())?,
+        };
+        for key in reserved_keys {
+            entries = entries.without_key(key)?;
+        }
+        Ok(entries)
+    }
 }
 
 /// The node that fills a table.
@@ -37,7 +80,10 @@ enum Operand {
 
 pub(super) fn declares_table(op: &str) -> bool {
     let op = op.trim_end_matches("V2").trim_start_matches("Anonymous");
-    matches!(op, "HashTable" | "MutableHashTable")
+    matches!(
+        op,
+        "HashTable" | "MutableHashTable" | "MutableHashTableOfTensors" | "MutableDenseHashTable"
+    )
 }
 
 fn table_operand(site: &Site) -> Result<TableId> {
@@ -55,17 +101,18 @@ impl Walker<'_> {
         match site.op().trim_end_matches("V2") {
             "LookupTableFind" => {
                 let queries = self.tensor_operand(site, 1)?;
-                let default = self.tensor_operand(site, 2)?;
                 let id = table_operand(site)?;
+                let default = self.default_value(site, id)?;
                 self.load_entries(id)?;
                 Ok(vec![self.module.look_up(id, queries, default)?.into()])
             }
             "LookupTableSize" => {
                 let entries = self.load_entries(table_operand(site)?)?;
-                let size = Tensor::scalar(entries.keys.len() as i64);
+                let size = Tensor::scalar(entries.count() as i64);
                 Ok(vec![self.builder().constant(size).into()])
             }
-            "LookupTableExport" => {
+            // The export of a dense table lists its buckets, whose order is TensorFlow's own.
+            "LookupTableExport" if !self.is_dense_table(table_operand(site)?) => {
                 let entries = self.load_entries(table_operand(site)?)?;
                 let keys = self.builder().constant(entries.keys);
                 let values = self.builder().constant(entries.values);
@@ -78,7 +125,7 @@ impl Walker<'_> {
             // Importing into a mutable table after loading would change it at run time.
             "LookupTableImport"
                 if self.phase.is_loading()
-                    || self.resources.tables[&table_operand(site)?].is_static =>
+                    || self.resources.tables[&table_operand(site)?].is_static() =>
             {
                 self.set_table_initializer(site, None)
             }
@@ -86,11 +133,43 @@ impl Walker<'_> {
         }
     }
 
+    fn is_dense_table(&self, id: TableId) -> bool {
+        matches!(self.resources.tables[&id].kind, TableKind::Dense { .. })
+    }
+
+    /// Every table accepts a default for each query, but static and dense ones read only the first.
+    fn default_value(&mut self, site: &Site, id: TableId) -> Result<ValueId> {
+        let default = self.tensor_operand(site, 2)?;
+        let table = &self.resources.tables[&id];
+        if matches!(table.kind, TableKind::Mutable) {
+            return Ok(default);
+        }
+        let length: usize = table.value_shape.iter().product();
+        let cx = Context::new(self.builder());
+        let first = cx.value(default).flatten().narrow(0, 0, length);
+        Ok(cx.finish(first.map(|first| vec![first]))?[0])
+    }
+
+    fn table_kind(&mut self, site: &Site) -> Result<TableKind> {
+        if !site.op().contains("Mutable") {
+            return Ok(TableKind::Static);
+        }
+        if !site.op().contains("Dense") {
+            return Ok(TableKind::Mutable);
+        }
+        let mut reserved_keys = Vec::new();
+        for key in self.tensor_operands(site)? {
+            reserved_keys.push(self.builder().tensor(key, "empty key")?);
+        }
+        Ok(TableKind::Dense { reserved_keys })
+    }
+
     fn declare_table(&mut self, site: &Site) -> Result<Value> {
         let source = TableSource {
             key_dtype: site.dtype("key_dtype")?,
             value_dtype: site.dtype("value_dtype")?,
-            is_static: !site.op().contains("Mutable"),
+            kind: self.table_kind(site)?,
+            value_shape: site.shape("value_shape")?.sizes().unwrap_or_default(),
             initializer: None,
         };
         let name = resource_name(site);
@@ -136,7 +215,7 @@ impl Walker<'_> {
             return Ok(entries.clone());
         }
         let entries = self.run_table_initializer(id)?;
-        let repeated_keys = if self.resources.tables[&id].is_static {
+        let repeated_keys = if self.resources.tables[&id].is_static() {
             RepeatedKeys::Refuse
         } else {
             RepeatedKeys::LastWins
@@ -159,10 +238,7 @@ impl Walker<'_> {
             });
         }
         match (&initializer.format, &operands[..]) {
-            (None, [keys, values]) => Ok(TableEntries {
-                keys: keys.reshaped(&[keys.len()])?,
-                values: values.reshaped(&[keys.len()])?,
-            }),
+            (None, [keys, values]) => self.resources.tables[&id].entries(keys, values),
             (Some(format), [path]) => self.read_vocabulary(id, format, path),
             _ => Err(Failure::invalid(
                 "its table's initializer has the wrong operands",

@@ -9,8 +9,8 @@ use super::initial_values::VariableSource;
 use super::resource_name;
 use crate::builder::module::StoredTensor;
 use crate::builder::state::VariableId;
-use crate::tensorflow::proto;
 use crate::tensorflow::walk::{Failure, FrontEnd, Phase, Result, Site, Value, Walker};
+use crate::tensorflow::{ops, proto};
 
 impl<'m> Walker<'m> {
     pub(super) fn translate_variable_operator(&mut self, site: &Site<'m>) -> Result<Vec<Value>> {
@@ -43,6 +43,7 @@ impl<'m> Walker<'m> {
                 let indices = self.tensor_operand(site, 1)?;
                 self.lower_as("GatherNd", site, &[value, indices])?[0]
             }
+            op if op.contains("Apply") => return self.translate_optimizer(site),
             _ => return Ok(vec![self.translate_update(site)?]),
         };
         Ok(vec![result.into()])
@@ -93,7 +94,11 @@ impl<'m> Walker<'m> {
 
     /// The value of the variable in the first operand. Some freezing tools leave a constant there.
     fn current_value(&mut self, site: &Site) -> Result<ValueId> {
-        match site.operand(0)? {
+        self.value_of(site.operand(0)?)
+    }
+
+    fn value_of(&mut self, operand: &Value) -> Result<ValueId> {
+        match operand {
             Value::Variable(id) => self.read_variable(*id),
             other => self.tensor(other),
         }
@@ -115,9 +120,32 @@ impl<'m> Walker<'m> {
             return Ok(Value::Variable(id));
         }
         let new_value = self.updated_value(update, site)?;
-        let &Value::Variable(id) = site.operand(0)? else {
+        self.assign(site, site.operand(0)?, new_value)
+    }
+
+    /// Translates an optimizer's update of its first operands, and returns the weights' variable.
+    fn translate_optimizer(&mut self, site: &Site) -> Result<Vec<Value>> {
+        if ops::lookup(site.op()).is_none() {
+            return Err(Failure::UnknownOperator);
+        }
+        let mut operands = Vec::new();
+        for operand in &site.operands {
+            operands.push(self.value_of(operand)?);
+        }
+        let new_values = self.lower_as(site.op(), site, &operands)?;
+        let mut variables = Vec::new();
+        for (target, new_value) in site.operands.iter().zip(new_values) {
+            variables.push(self.assign(site, target, new_value)?);
+        }
+        variables.truncate(1);
+        Ok(variables)
+    }
+
+    /// Gives the variable in `target` a new value, and returns the variable.
+    fn assign(&mut self, site: &Site, target: &Value, new_value: ValueId) -> Result<Value> {
+        let &Value::Variable(id) = target else {
             // A frozen variable cannot change. Reading it reports an operand of the wrong kind.
-            self.current_value(site)?;
+            self.tensor(target)?;
             return Ok(new_value.into());
         };
         match self.phase {
@@ -160,7 +188,14 @@ impl<'m> Walker<'m> {
             }
             "ScatterUpdate" | "ScatterAdd" | "ScatterSub" | "ScatterMax" | "ScatterMin"
             | "ScatterNdUpdate" | "ScatterNdAdd" | "ScatterNdSub" | "ScatterNdMax"
-            | "ScatterNdMin" => self.scattered_value(update, site),
+            | "ScatterNdMin" | "ScatterMul" | "ScatterDiv" => self.scattered_value(update, site),
+            "StridedSliceAssign" => {
+                let mut operands = vec![self.current_value(site)?];
+                for operand in &site.operands[1..] {
+                    operands.push(self.tensor(operand)?);
+                }
+                Ok(self.lower_as(update, site, &operands)?[0])
+            }
             _ => Err(Failure::UnknownOperator),
         }
     }
@@ -195,6 +230,7 @@ impl<'m> Walker<'m> {
             .trim_start_matches("Nd")
         {
             "Update" => "TensorScatterUpdate",
+            "Mul" | "Div" => update,
             "Max" => "TensorScatterMax",
             "Min" => "TensorScatterMin",
             _ => "TensorScatterAdd",
