@@ -9,7 +9,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from programs import functional, recurrent, saved, sessions  # noqa: F401  (they register programs)
+from programs import features, functional, recurrent, saved, sessions, training  # noqa: F401  (they register programs)
 from programs.recording import PROGRAMS, reseed
 
 

@@ -14,7 +14,7 @@ import re
 from pathlib import Path
 
 FAMILIES = ["layers", "contractions", "elementwise", "reductions", "shapes", "movement", "indexing"]
-FAMILIES += ["images", "signals", "quantization", "patterns", "others"]
+FAMILIES += ["images", "signals", "quantization", "patterns", "others", "linalg", "sparse", "training"]
 
 
 def main() -> None:

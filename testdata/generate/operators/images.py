@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from .case import Case, call, sweep
 
@@ -65,12 +66,31 @@ def colour_spaces(c: Case, op: str) -> Any:
 
 
 @sweep("CombinedNonMaxSuppression", 20)
-def suppression_by_class(c: Case, op: str) -> Any:
+def suppression_by_class(c: Case, op: str, fixed_batch: bool = True) -> Any:
     images, count, classes = c.between(1, 2), c.between(1, 9), c.between(1, 3)
     corners = c.rng.random([images, count, c.pick([1, classes]), 2], np.float32)
     boxes = np.concatenate([corners, corners + c.values(corners.shape, low=0.3, high=1)], 3)
     scores = (c.rng.permutation(images * count * classes) / 50).astype(np.float32).reshape(images, count, classes)
-    operands = [c.feed(boxes, fixed=[0, 2, 3]), c.feed(scores, fixed=[0, 2])]
+    fixed = [0, 2] if fixed_batch else [2]
+    operands = [c.feed(boxes, [*fixed, 3]), c.feed(scores, fixed)]
     operands += [c.parameter(c.between(1, 10), "int32", fed=0.15) for _ in range(2)]
     operands += [c.parameter(c.pick(values), "float32") for values in ([0.1, 0.3, 0.5], [-np.inf, 0.05, 0.21])]
     return call(op, *operands, pad_per_class=c.chance(), clip_boxes=c.chance())
+
+
+@sweep("CombinedNonMaxSuppression.batch", 12)
+def suppression_of_any_batch(c: Case, op: str) -> Any:
+    c.openness = c.pick(["batch", "all"])
+    return suppression_by_class(c, op, fixed_batch=False)
+
+
+@sweep("ScaleAndTranslate", 40)
+def scale_and_translate(c: Case, op: str) -> Any:
+    x = c.input([c.between(1, 2), *c.several(2, 1, 12), c.between(1, 3)], c.pick(["float32", "float32", "uint8"]))
+    size, antialias = c.parameter(c.several(2, 1, 9), "int32", fed=0.15), c.chance(0.7)
+    if c.chance():
+        method = c.pick(["bilinear", "bicubic", "lanczos3", "lanczos5", "gaussian", "mitchellcubic"])
+        return tf.image.resize(x, size, method, antialias=antialias or method.startswith("bi"))
+    scale, shift = (c.parameter(c.values([2], low=low, high=2), "float32") for low in (0.25, -2))
+    kernel = c.pick(["box", "triangle", "lanczos1", "lanczos3", "keyscubic", "gaussian"])
+    return call(op, x, size, scale, shift, kernel_type=kernel, antialias=antialias)

@@ -372,3 +372,48 @@ fn numbers_become_constant_strings() {
     let words = strings::format_elements(&numbers, &spec).unwrap();
     assert_eq!(words.strings().unwrap(), ["-001.5", "01e+06"]);
 }
+
+#[test]
+fn inverse_with_one_pivot() {
+    assert_snapshot!(ir(|cx| linalg::inverse(input(cx, "a", &[2, 2]))));
+}
+
+#[test]
+fn gradient_of_a_slice_is_a_pad() {
+    assert_snapshot!(ir(|cx| {
+        let spec = SliceSpec {
+            begin: cx.ints(&[1, 2]),
+            end: cx.ints(&[2, 5]),
+            strides: cx.ints(&[1, 1]),
+            masks: SliceMasks::default(),
+        };
+        gradients::sliced(input(cx, "dy", &[1, 3]), cx.ints(&[4, 6]), &spec)
+    }));
+}
+
+#[test]
+fn ragged_rows_are_padded_by_one_gather() {
+    assert_snapshot!(ir(|cx| {
+        let x = ragged::Ragged {
+            splits: vec![typed_input(cx, "splits", DType::I32, &[4])],
+            values: input(cx, "values", &[6, 2]),
+        };
+        ragged::to_dense(&x, &[cx.int(-1), cx.int(4)], cx.float(0.0))
+    }));
+}
+
+#[test]
+fn antialiased_resize_is_two_dense_layers() {
+    assert_snapshot!(ir(|cx| {
+        let halving = resample::AxisMap {
+            new_size: cx.int(2),
+            scale: cx.float(0.5),
+            translation: cx.float(0.0),
+        };
+        let spec = resample::ResampleSpec {
+            kernel: resample::Kernel::Triangle,
+            antialias: true,
+        };
+        resample::scale_and_translate(input(cx, "x", &[-1, 4, 4, 3]), [halving; 2], spec)
+    }));
+}

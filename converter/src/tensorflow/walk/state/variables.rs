@@ -218,6 +218,12 @@ impl<'m> Walker<'m> {
                 let shape = builder.op(Op::Shape(DType::I32), &[rows])?;
                 updates = builder.op(Op::Fill, &[shape, updates])?;
             }
+            if builder.shape(indices).rank() == Some(0) {
+                // A single row number counts as a list of one.
+                let first_axis = builder.int(0);
+                indices = builder.op(Op::ExpandDims, &[indices, first_axis])?;
+                updates = builder.op(Op::ExpandDims, &[updates, first_axis])?;
+            }
             // Each row number becomes an index vector of length 1.
             let last_axis = builder.int(-1);
             indices = builder.op(Op::ExpandDims, &[indices, last_axis])?;
