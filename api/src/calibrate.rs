@@ -7,7 +7,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use tflc_converter::Pipeline;
-use tflc_converter::import::ImportOptions;
+use tflc_converter::import::{ImportOptions, TfliteForm};
 use tflc_quant::SavedStatistics;
 use tflc_runtime::Samples;
 
@@ -92,6 +92,9 @@ fn measure(
     let mut pipeline = Pipeline::default();
     let import_options = ImportOptions {
         allow_detection: true,
+        tflite_form: TfliteForm::Optimized {
+            keep_float16: false,
+        },
         ..settings.import_options(model)
     };
     let module = model.import(&mut pipeline, &import_options, monitor)?;
@@ -102,7 +105,8 @@ fn measure(
     let samples = data.samples_for(&module, model, monitor)?;
     let samples = samples.for_calibration(monitor)?;
     let progress = progress_callback(monitor);
-    let saved = tflc_quant::calibrate(module, &model.checksum(), &samples, &progress)?;
+    let checksum = model.checksum(&import_options);
+    let saved = tflc_quant::calibrate(module, &checksum, &samples, &progress)?;
     Ok(Statistics {
         saved,
         samples: samples.len(),

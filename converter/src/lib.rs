@@ -5,6 +5,7 @@
 //! | [`import`] | Detects a file's format, and calls that format's front end |
 //! | `tensorflow` | The TensorFlow front end |
 //! | `onnx` | The ONNX front end |
+//! | `tflite` | Takes a `.tflite` file as the source of a conversion |
 //! | `frontend` | The options, errors and file access that all front ends share |
 //! | `builder` | Builds the IR for a front end or a pass, and knows no source format |
 //! | `passes`, `rewrite` | Canonicalize, fuse and legalize the IR |
@@ -22,6 +23,7 @@ mod pipeline;
 mod refusal;
 mod rewrite;
 mod tensorflow;
+mod tflite;
 
 pub use error::Error;
 pub use passes::fuse::{Declined, explain as explain_fusions};

@@ -133,7 +133,9 @@ impl<'a> Converter<'a> {
                 .for_calibration(self.monitor)?;
             Calibration::Data(&samples)
         } else if let Some(saved) = &self.statistics {
-            checksum = self.model.checksum();
+            checksum = self
+                .model
+                .checksum(&self.settings.import_options(self.model));
             Calibration::Statistics {
                 saved,
                 source: &checksum,

@@ -1,9 +1,10 @@
 //! Merges the options of a conversion with its recipe file.
 
+use std::num::NonZeroUsize;
 use std::path::Path;
 
 use serde::Deserialize;
-use tflc_converter::import::ImportOptions;
+use tflc_converter::import::{ImportOptions, TfliteForm};
 use tflc_quant::Recipe;
 
 use crate::options::validate_min_sqnr;
@@ -18,6 +19,8 @@ pub struct Settings {
     /// For the options that the quantizer also has, `recipe` holds the merged values.
     pub options: ConvertOptions,
     pub fuse_lstm: bool,
+    /// The recipe's batch size. That of the model's options comes first.
+    pub batch: Option<NonZeroUsize>,
 }
 
 /// The keys of a recipe file that stand for model options.
@@ -25,6 +28,7 @@ pub struct Settings {
 #[serde(default, rename_all = "kebab-case")]
 struct ModelKeys {
     fuse_lstm: bool,
+    batch: Option<NonZeroUsize>,
 }
 
 impl Settings {
@@ -62,7 +66,7 @@ impl Settings {
     fn parse(text: &str) -> Result<Self, tflc_quant::RecipeError> {
         let option_keys = ConvertOptions::recipe_keys();
         let mut own_keys: Vec<&str> = option_keys.iter().map(String::as_str).collect();
-        own_keys.push("fuse-lstm");
+        own_keys.extend(["fuse-lstm", "batch"]);
 
         let (recipe, options) = Recipe::parse_shared::<ConvertOptions>(text, &own_keys)?;
         let (_, model_keys) = Recipe::parse_shared::<ModelKeys>(text, &own_keys)?;
@@ -70,12 +74,19 @@ impl Settings {
             recipe,
             options,
             fuse_lstm: model_keys.fuse_lstm,
+            batch: model_keys.batch,
         })
     }
 
     /// The model's own options, with those that the target and the recipe add.
     pub fn import_options(&self, model: &Model) -> ImportOptions {
+        let has_mode = !matches!(self.recipe.mode, None | Some(Mode::None));
+        let stays_float = !has_mode && self.recipe.rules.is_empty();
         ImportOptions {
+            tflite_form: TfliteForm::Optimized {
+                keep_float16: stays_float,
+            },
+            batch: model.options.batch.or(self.batch),
             target: self.recipe.target,
             fuse_lstm: self.fuse_lstm || model.options.fuse_lstm,
             allow_custom_ops: self.options.allow_custom_ops,

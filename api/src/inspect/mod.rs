@@ -57,10 +57,10 @@ pub fn inspect(
     monitor: &dyn Monitor,
 ) -> Result<InspectReport> {
     let view = if options.ir {
-        let ir = model.load(monitor)?.to_string();
+        let ir = model.load_as_stored(monitor)?.to_string();
         View::Ir { ir }
     } else if options.dot {
-        let dot = to_dot(&model.load(monitor)?);
+        let dot = to_dot(&model.load_as_stored(monitor)?);
         View::Dot { dot }
     } else {
         View::Summary(Box::new(Summary::new(model, options, monitor)?))

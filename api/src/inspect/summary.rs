@@ -88,7 +88,7 @@ impl Summary {
         bytes: &Bytes,
         monitor: &dyn Monitor,
     ) -> Result<()> {
-        let module = model.load(monitor)?;
+        let module = model.load_as_stored(monitor)?;
         let violations =
             tflite::file_violations(bytes.clone(), self.target.into()).map_err(Error::model)?;
         for violation in violations {

@@ -2,12 +2,13 @@
 
 mod options;
 
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 pub use options::{Constant, Input, ModelOptions, parse_shape};
 use tflc_analysis::describe::TensorType;
-use tflc_converter::import::{self, ImportOptions, InputSpec, Layout, ModelFile};
+use tflc_converter::import::{self, ImportOptions, InputSpec, Layout, ModelFile, TfliteForm};
 use tflc_converter::{MovedPorts, Pipeline};
 use tflc_ir::{Graph, Module, Op, Signature};
 use tflc_quant::entry;
@@ -56,8 +57,8 @@ impl Model {
     }
 
     /// Identifies the model in saved calibration statistics.
-    pub(crate) fn checksum(&self) -> String {
-        self.file.checksum(&self.options)
+    pub(crate) fn checksum(&self, options: &ImportOptions) -> String {
+        self.file.checksum(options)
     }
 
     /// How a report refers to the model.
@@ -105,10 +106,22 @@ impl Model {
         Ok(imported.module)
     }
 
-    /// The model for the interpreter: a `.tflite` file as it is, or a source model in float.
+    /// The model for the interpreter: a `.tflite` file unoptimized, or a source model in float.
     pub(crate) fn load(&self, monitor: &dyn Monitor) -> Result<Module> {
-        let options = self.options_for_running();
-        self.import(&mut Pipeline::default(), &options, monitor)
+        self.load_with(&self.options_for_running(), monitor)
+    }
+
+    /// As [`Self::load`], but a `.tflite` file keeps MediaPipe's custom operators, to describe it.
+    pub(crate) fn load_as_stored(&self, monitor: &dyn Monitor) -> Result<Module> {
+        let options = ImportOptions {
+            tflite_form: TfliteForm::AsStored,
+            ..self.options_for_running()
+        };
+        self.load_with(&options, monitor)
+    }
+
+    fn load_with(&self, options: &ImportOptions, monitor: &dyn Monitor) -> Result<Module> {
+        self.import(&mut Pipeline::default(), options, monitor)
             .map_err(|error| {
                 // The interpreter has no kernels for Flex or custom operators.
                 let flags = ["--allow-custom-ops", "--allow-flex-ops"];
@@ -130,6 +143,7 @@ impl Model {
     fn options_for_running(&self) -> ImportOptions {
         ImportOptions {
             allow_detection: true,
+            tflite_form: TfliteForm::Runnable,
             ..self.options.clone()
         }
     }
@@ -147,7 +161,9 @@ impl Model {
             uncut.signatures.push(signature.key.clone());
         }
         if self.is_tflite() {
-            return vec![uncut];
+            let mut fixed = uncut.clone();
+            fixed.batch = fixed.batch.or(common_batch(graph));
+            return vec![fixed, uncut];
         }
         // Layers can only be matched if both models have their LSTMs in the same form.
         uncut.fuse_lstm |= graph.nodes().any(|node| matches!(node.op, Op::Lstm(_)));
@@ -207,6 +223,16 @@ fn cut_like(converted: &Module, mut options: ImportOptions) -> ImportOptions {
         }
     }
     options
+}
+
+/// The static first dimension that all inputs with a first dimension have.
+fn common_batch(graph: &Graph) -> Option<NonZeroUsize> {
+    let shapes = graph.inputs().iter().map(|port| graph.shape(port.value));
+    let mut sizes = shapes
+        .filter(|shape| shape.rank() != Some(0))
+        .map(|shape| shape.size(0));
+    let first = sizes.next()??;
+    NonZeroUsize::new(first).filter(|_| sizes.all(|size| size == Some(first)))
 }
 
 fn without_advice_for(flags: &[&str], error: Error, elsewhere: &str) -> Error {

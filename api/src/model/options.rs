@@ -11,7 +11,7 @@ use crate::options::options;
 use crate::{Error, Result};
 
 options! {
-    /// Which part of a source model is meant. Only `signatures` applies to a `.tflite` file.
+    /// Which part of a source model is meant. Only `signatures` and `batch` apply to a `.tflite` file.
     #[command(next_help_heading = "Model")]
     pub struct ModelOptions {
         /// Cut the graph at this node, `node:1` tensor or signature key; repeatable. SHAPE is as in

@@ -17,3 +17,4 @@ mod library;
 mod outputs;
 mod sandbox;
 mod tflite_convert;
+mod tflite_input;

@@ -10,5 +10,7 @@ pub mod protobuf;
 mod source;
 
 pub use error::{Blocker, ImportError};
-pub use options::{ImportOptions, InputSpec, Layout, ensure_one_entry};
+pub use options::{
+    ImportOptions, InputSpec, Layout, TfliteForm, ensure_one_entry, note_on_unused_batch,
+};
 pub use source::{Imported, OperatorCounts, SourceModel, Translation, import};

@@ -38,6 +38,22 @@ pub struct ImportOptions {
     pub allow_flex_ops: bool,
     /// Keeps `TFLite_Detection_PostProcess`, the one custom operator that the interpreter runs.
     pub allow_detection: bool,
+    pub tflite_form: TfliteForm,
+}
+
+/// How much of a `.tflite` file is rewritten when it is imported.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum TfliteForm {
+    /// Nothing is, so that the module describes the file.
+    #[default]
+    AsStored,
+    /// MediaPipe's custom operators become builtins, which the interpreter runs.
+    Runnable,
+    /// The module also goes through the passes that follow every other front end.
+    Optimized {
+        /// Whether float16 weights stay behind their DEQUANTIZE, where no pass can change them.
+        keep_float16: bool,
+    },
 }
 
 /// Where the converted model's image-like inputs and outputs have their channels.
@@ -85,6 +101,14 @@ impl InputSpec {
                 .collect(),
         )
     }
+}
+
+/// Tells the user if `--batch` leaves an input with another static first dimension.
+pub fn note_on_unused_batch(name: &str, shape: &Shape, batch: NonZeroUsize) -> Option<String> {
+    let size = shape.size(0).filter(|&size| size != batch.get())?;
+    Some(format!(
+        "--batch does not change `{name}`, whose first dimension is fixed at {size}"
+    ))
 }
 
 /// Refuses several signatures for a microcontroller runtime, which runs only a file's first graph.

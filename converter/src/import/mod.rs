@@ -16,7 +16,7 @@ pub(crate) use crate::frontend::ensure_one_entry;
 use crate::frontend::file;
 pub use crate::frontend::{
     Blocker, ImportError, ImportOptions, Imported, InputSpec, Layout, OperatorCounts, SourceModel,
-    import,
+    TfliteForm, import,
 };
 use crate::onnx::OnnxModel;
 use crate::tensorflow::{self, TensorFlowModel};

@@ -12,7 +12,6 @@
 
 #[cfg(test)]
 mod tests;
-mod tflite_input;
 
 use std::time::{Duration, Instant};
 
@@ -20,12 +19,12 @@ use tflc_ir::contract::Platform;
 use tflc_ir::{Module, verify};
 use tflc_quant::{Calibration, Progress, Recipe, Summary};
 
-use crate::Error;
 use crate::import::{self, ImportOptions, Imported, Layout, ModelFile};
 use crate::passes::validate::validate;
 use crate::passes::{
     self, Context, Pass, PassError, canonicalize, cse, decompose, fuse, guards, layout, legalize,
 };
+use crate::{Error, tflite};
 
 /// The passes that suit every target.
 const OPTIMIZATION: &[Pass] = &[
@@ -75,21 +74,22 @@ pub struct Phase {
 }
 
 impl Pipeline {
-    /// Imports and optimizes a source model. A `.tflite` file is read as it is.
+    /// Imports and optimizes a model. For a `.tflite` file, [`ImportOptions::tflite_form`] decides.
     pub fn import(&mut self, file: &ModelFile, options: &ImportOptions) -> Result<Imported, Error> {
         let start = Instant::now();
         let mut imported = match file {
             ModelFile::Source(model) => import::import(model.as_ref(), options)?,
             ModelFile::Tflite(bytes) => {
-                // This is not verified yet. A wrong type in the file is no internal error, and
-                // legalization names it for the user.
-                let module = tflite_input::read(bytes.clone(), options)?;
-                self.record("import", start, Some(&module));
-                let notes = Vec::new();
-                return Ok(Imported { module, notes });
+                let mut imported = tflite::read(bytes.clone(), options)?;
+                if !tflite::prepare_for_passes(&mut imported.module, options.tflite_form) {
+                    self.record("import", start, Some(&imported.module));
+                    return Ok(imported);
+                }
+                imported
             }
         };
-        if options.layout == Layout::Nhwc {
+        // A `.tflite` file gets this far with `--layout nhwc` only if it has that layout already.
+        if options.layout == Layout::Nhwc && matches!(file, ModelFile::Source(_)) {
             let notes = layout::move_channels_last(&mut imported.module);
             imported.notes.extend(notes);
         }

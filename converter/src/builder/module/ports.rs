@@ -6,7 +6,7 @@ use tflc_ir::{DType, Dim, Graph, Port, Shape, Type, ValueId};
 
 use super::{FailedNode, ModuleBuilder};
 use crate::builder::blockers::{Result, flags};
-use crate::frontend::{Blocker, ImportError};
+use crate::frontend::{Blocker, ImportError, note_on_unused_batch};
 
 /// What a front end knows about one of a signature's inputs.
 pub struct InputInfo<'a> {
@@ -31,6 +31,9 @@ impl ModuleBuilder {
             self.notes.insert(format!(
                 "`{name}` is given the shape {shape}, but the graph was built for {declared}"
             ));
+        }
+        if let Some(batch) = self.batch {
+            self.notes.extend(note_on_unused_batch(name, shape, batch));
         }
         let Some([Dim::Symbol(_), rest @ ..]) = shape.dims() else {
             return Ok(shape.clone());

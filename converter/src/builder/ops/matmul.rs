@@ -31,6 +31,8 @@ pub fn matmul<'a>(a: Val<'a>, b: Val<'a>, spec: MatMulSpec) -> Result<Val<'a>> {
         let row = zeros_without_axis(transpose_if(b, spec.transpose_b)?, -2)?;
         return Ok(column * row);
     }
+    let b = without_unit_batch(b, a);
+    let a = without_unit_batch(a, b);
     if is_weight_matrix(b) {
         let x = transpose_if(a, spec.transpose_a)?;
         let weights = transpose_if(b, !spec.transpose_b)?;
@@ -74,6 +76,20 @@ pub(super) fn is_weights(mut value: Val) -> bool {
         value = producer.inputs[0];
     }
     value.dtype() == DType::F32 && value.constant().is_some()
+}
+
+/// Drops the batch axes of weights that hold a single matrix, if `other` has those axes anyway.
+fn without_unit_batch<'a>(weights: Val<'a>, other: Val<'a>) -> Val<'a> {
+    if is_weights(weights)
+        && let Some(sizes) = weights.shape().sizes()
+        && let [batch @ .., _, _] = &sizes[..]
+        && !batch.is_empty()
+        && batch.iter().all(|&size| size == 1)
+        && other.shape().rank() >= Some(sizes.len())
+    {
+        return weights.reshape_to(&[weights.size(-2), weights.size(-1)]);
+    }
+    weights
 }
 
 fn is_weight_matrix(value: Val) -> bool {

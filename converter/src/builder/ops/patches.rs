@@ -14,6 +14,16 @@ use crate::builder::expr::Val;
 
 /// Each patch in the channels of one pixel: `[batch, rows, columns, taps * channels]`.
 pub fn extract_patches<'a>(x: Val<'a>, window: &Window<2>, kernel: [usize; 2]) -> Result<Val<'a>> {
+    padded_patches(x, window, kernel, 0.0)
+}
+
+/// As [`extract_patches`], with `fill` outside the image.
+pub fn padded_patches<'a>(
+    x: Val<'a>,
+    window: &Window<2>,
+    kernel: [usize; 2],
+    fill: f64,
+) -> Result<Val<'a>> {
     let block = kernel[0];
     let is_tiling = kernel == [block; 2] && window.strides == kernel && window.dilations == [1, 1];
     let tiles_fit = [1, 2]
@@ -22,7 +32,7 @@ pub fn extract_patches<'a>(x: Val<'a>, window: &Window<2>, kernel: [usize; 2]) -
     if is_tiling && tiles_fit {
         return Ok(x.unary(Op::SpaceToDepth { block }));
     }
-    patches(x, window, kernel, 0.0)?.flatten_last(2)
+    patches(x, window, kernel, fill)?.flatten_last(2)
 }
 
 /// Grayscale dilation: the greatest sum of a pixel and its tap of `filter`, which has the shape

@@ -1,7 +1,8 @@
-//! Resamples channels-last images with a filter kernel, which widens to prevent aliasing.
+//! Resamples channels-last images, on a regular grid or at given points.
 //!
-//! Each axis is multiplied by a matrix of weights. The matrix is a formula of the sizes, so it is a
-//! constant where those are static, and is computed at run time otherwise.
+//! On a grid, each axis is multiplied by a matrix of a filter kernel's weights. The matrix is a
+//! formula of the sizes, so it is a constant where those are static, and is computed at run time
+//! otherwise.
 
 use std::f64::consts::PI;
 
@@ -9,7 +10,7 @@ use tflc_ir::op::Reduce;
 
 use super::einsum::{Term, contract};
 use crate::builder::Result;
-use crate::builder::expr::Val;
+use crate::builder::expr::{Margin, Val};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kernel {
@@ -111,4 +112,40 @@ impl Kernel {
 fn cubic(x: Val, near: [f64; 4], far: [f64; 4]) -> Val {
     let [near, far] = [near, far].map(|[a, b, c, d]| ((x * a + b) * x + c) * x + d);
     near.when(x.less(1), far).when(x.less(2), 0)
+}
+
+#[derive(Clone, Copy)]
+pub struct Point<T> {
+    pub x: T,
+    pub y: T,
+}
+
+/// Interpolates the image at coordinates of the shape `[batch, rows, columns, 1]`. Pixel `i` is at
+/// the coordinate `i`, and the image is surrounded by zeros.
+pub fn sample_bilinear<'a>(image: Val<'a>, at: Point<Val<'a>>) -> Result<Val<'a>> {
+    let cx = image.cx;
+    // After clamping, all four neighbours of a point lie within this frame of zeros.
+    let frame = Margin {
+        before: cx.int(1),
+        after: cx.int(2),
+    };
+    let padded = image.pad_axes(1, &[frame; 2], 0)?;
+    let x = at.x.clamp(-1, image.size(2).to_f32()) + 1.0;
+    let y = at.y.clamp(-1, image.size(1).to_f32()) + 1.0;
+
+    let width = padded.size(2);
+    let pixels = padded.reshape_to(&[padded.size(0), padded.size(1) * width, padded.size(3)]);
+    // Quantization may round a coordinate to just outside its clamp, so the indices get their own.
+    let column = x.floor().to_i32().clamp(0, width - 2);
+    let row = y.floor().to_i32().clamp(0, padded.size(1) - 2);
+    let top_left = (row * width + column).squeeze(vec![3]);
+    let [top, bottom] = [top_left, top_left + width].map(|left| {
+        let right = pixels.gather_in_rows(left + 1);
+        blend(pixels.gather_in_rows(left), right, x - column.to_f32())
+    });
+    Ok(blend(top, bottom, y - row.to_f32()))
+}
+
+fn blend<'a>(from: Val<'a>, to: Val<'a>, fraction: Val<'a>) -> Val<'a> {
+    from + (to - from) * fraction
 }

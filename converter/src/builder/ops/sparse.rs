@@ -148,7 +148,7 @@ pub fn concat<'a>(parts: &[Sparse<'a>], axis: i64) -> Result<Sparse<'a>> {
     let cx = first_shape.cx;
     let rank = first_shape.length("shape")?;
     let is_joined = cx.size(rank).iota().equal(resolve_axis(axis, rank)?);
-    let mut offset = first_shape * 0;
+    let mut offset = first_shape.scalar(0.0).fill_like(first_shape);
     let mut indices = Vec::new();
     let mut values = Vec::new();
     for part in parts {

@@ -1,4 +1,4 @@
-//! Sets a dynamic batch dimension to 1, because TFLite Micro and Ethos-U need static shapes.
+//! Fixes a dynamic batch dimension, as `--batch` asks, or because a target needs static shapes.
 //!
 //! The new shapes are propagated through the graph and into the graphs that it calls. Shape
 //! arithmetic that has become constant is folded on the way.
@@ -12,37 +12,52 @@ use crate::builder::Builder;
 /// exponentially without this limit.
 const MAX_GRAPHS: usize = 4096;
 
+/// An input whose batch dimension has been fixed.
+pub struct FixedInput {
+    name: String,
+    old: Shape,
+    new: Shape,
+}
+
 /// Returns a warning for each input whose shape changes.
 pub fn set_to_one(module: &mut Module) -> Vec<Violation> {
     let mut warnings = Vec::new();
-    for id in entry_graphs(module) {
-        let graph = module.graph(id);
-        let mut input_shapes = Vec::new();
-        let mut has_changed = false;
-        for port in graph.inputs() {
-            let old = graph.shape(port.value);
-            let new = with_batch_of_one(old);
-            if new != *old {
-                let cause = format!(
-                    "the target needs fixed sizes, so this input's shape {old} becomes {new}"
-                );
-                warnings.push(Violation::new(Rule::Shape, &port.name, cause).warning());
-                has_changed = true;
-            }
-            input_shapes.push(new);
-        }
-        if has_changed {
-            module.graphs[id.index()] = specialize(module, id, &input_shapes);
-        }
-    }
-    if !warnings.is_empty() {
-        module.prune();
+    for FixedInput { name, old, new } in fix(module, 1) {
+        let cause =
+            format!("the target needs fixed sizes, so this input's shape {old} becomes {new}");
+        warnings.push(Violation::new(Rule::Shape, &name, cause).warning());
     }
     warnings
 }
 
+/// Sets the first dimension of each input to `batch`, where it is dynamic.
+pub fn fix(module: &mut Module, batch: usize) -> Vec<FixedInput> {
+    let mut fixed = Vec::new();
+    for id in entry_graphs(module) {
+        let graph = module.graph(id);
+        let mut input_shapes = Vec::new();
+        let earlier_count = fixed.len();
+        for port in graph.inputs() {
+            let old = graph.shape(port.value).clone();
+            let new = with_batch(&old, batch);
+            input_shapes.push(new.clone());
+            if new != old {
+                let name = port.name.clone();
+                fixed.push(FixedInput { name, old, new });
+            }
+        }
+        if fixed.len() > earlier_count {
+            module.graphs[id.index()] = specialize(module, id, &input_shapes, batch);
+        }
+    }
+    if !fixed.is_empty() {
+        module.prune();
+    }
+    fixed
+}
+
 /// The main graph and the graphs of the signatures, each once.
-fn entry_graphs(module: &Module) -> Vec<GraphId> {
+pub fn entry_graphs(module: &Module) -> Vec<GraphId> {
     let mut ids = module.signature_graphs();
     if !module.graphs.is_empty() && !ids.contains(&GraphId::MAIN) {
         ids.insert(0, GraphId::MAIN);
@@ -50,16 +65,16 @@ fn entry_graphs(module: &Module) -> Vec<GraphId> {
     ids
 }
 
-fn with_batch_of_one(shape: &Shape) -> Shape {
+fn with_batch(shape: &Shape, batch: usize) -> Shape {
     match shape.dims() {
-        Some([Dim::Symbol(_), rest @ ..]) => [&[Dim::Known(1)], rest].concat().into(),
+        Some([Dim::Symbol(_), rest @ ..]) => [&[Dim::Known(batch)], rest].concat().into(),
         _ => shape.clone(),
     }
 }
 
 /// Returns a copy of a graph for inputs of these shapes. Copies of the graphs that it calls are
 /// added to `module`.
-fn specialize(module: &mut Module, id: GraphId, input_shapes: &[Shape]) -> Graph {
+fn specialize(module: &mut Module, id: GraphId, input_shapes: &[Shape], batch: usize) -> Graph {
     let mut builder = Builder::new(module.graph(id).clone());
     for (port, shape) in module.graph(id).inputs().iter().zip(input_shapes) {
         refine(&mut builder, port.value, shape);
@@ -68,7 +83,7 @@ fn specialize(module: &mut Module, id: GraphId, input_shapes: &[Shape]) -> Graph
     for index in 0..builder.graph.value_slots() {
         let value = ValueId(index as u32);
         if matches!(builder.graph.value(value).source, Source::State) {
-            let shape = with_batch_of_one(builder.graph.shape(value));
+            let shape = with_batch(builder.graph.shape(value), batch);
             refine(&mut builder, value, &shape);
         }
     }
@@ -82,7 +97,7 @@ fn specialize(module: &mut Module, id: GraphId, input_shapes: &[Shape]) -> Graph
         let result_shapes = if node.op.graphs().is_empty() {
             inferred_shapes(&builder.graph, &node)
         } else {
-            specialize_call(module, &mut builder.graph, &node)
+            specialize_call(module, &mut builder.graph, &node, batch)
         };
         for (&value, shape) in node.outputs.iter().zip(result_shapes.unwrap_or_default()) {
             refine(&mut builder, value, &shape);
@@ -98,7 +113,7 @@ fn refine(builder: &mut Builder, value: ValueId, shape: &Shape) {
 }
 
 /// The builder would drop the scales of a quantized result, and fold a DEQUANTIZE of weights.
-fn can_emit_again(graph: &Graph, node: &Node) -> bool {
+pub fn can_emit_again(graph: &Graph, node: &Node) -> bool {
     let is_quantized = node
         .outputs
         .iter()
@@ -107,7 +122,7 @@ fn can_emit_again(graph: &Graph, node: &Node) -> bool {
 }
 
 /// Replaces a node by a new one, whose types are inferred anew and which is folded if possible.
-fn emit_again(builder: &mut Builder, node: &Node) {
+pub fn emit_again(builder: &mut Builder, node: &Node) {
     builder.origin = node.origin.clone();
     let Ok(results) = builder.emit(node.op.clone(), &node.inputs) else {
         return;
@@ -127,7 +142,12 @@ fn inferred_shapes(graph: &Graph, node: &Node) -> Option<Vec<Shape>> {
 }
 
 /// Points an IF or a WHILE at specialized copies of its graphs, and returns its result shapes.
-fn specialize_call(module: &mut Module, graph: &mut Graph, node: &Node) -> Option<Vec<Shape>> {
+fn specialize_call(
+    module: &mut Module,
+    graph: &mut Graph,
+    node: &Node,
+    batch: usize,
+) -> Option<Vec<Shape>> {
     if module.graphs.len() >= MAX_GRAPHS {
         return None;
     }
@@ -141,7 +161,7 @@ fn specialize_call(module: &mut Module, graph: &mut Graph, node: &Node) -> Optio
         .map(|&value| graph.shape(value).without_symbols())
         .collect();
     let op = node.op.with_graphs(|id| {
-        let specialized = specialize(module, id, &argument_shapes);
+        let specialized = specialize(module, id, &argument_shapes, batch);
         module.add_graph(specialized)
     });
 

@@ -7,7 +7,7 @@
 mod arg_indices;
 mod arithmetic;
 mod convolutions;
-mod dynamic_batch;
+pub mod dynamic_batch;
 mod element_types;
 mod emit;
 mod empty_results;

@@ -1,4 +1,4 @@
-//! Reads numbers from a FlexBuffer whose root is a map. Malformed input gives `None`.
+//! Reads the options of a custom operator from a FlexBuffer whose root is a map. Malformed input gives `None`.
 //!
 //! The buffer ends with an offset to the root, the root's type, and the width of that offset.
 //! Offsets point backwards from where they are stored. A map is laid out as follows, and the offset
@@ -12,9 +12,13 @@
 const INT: u8 = 1;
 const UINT: u8 = 2;
 const FLOAT: u8 = 3;
+const STRING: u8 = 5;
 const MAP: u8 = 9;
+const INT_VECTOR: u8 = 11;
+const UINT_VECTOR: u8 = 12;
 const BOOL: u8 = 26;
 
+/// The root of a FlexBuffer.
 pub struct FlexMap<'a> {
     bytes: &'a [u8],
     count: usize,
@@ -27,6 +31,7 @@ pub struct FlexMap<'a> {
 }
 
 impl<'a> FlexMap<'a> {
+    /// Gives `None` unless the root is a map.
     pub fn root(bytes: &'a [u8]) -> Option<Self> {
         let &[ref body @ .., root_type, root_width] = bytes else {
             return None;
@@ -51,21 +56,61 @@ impl<'a> FlexMap<'a> {
 
     /// The integer, float or boolean under a key.
     pub fn number(&self, key: &str) -> Option<f64> {
-        let index = (0..self.count).find(|&index| self.has_key(index, key))?;
+        let Entry {
+            position,
+            type_byte,
+        } = self.entry(key)?;
         let width = self.value_width;
-        let bits = read_word(self.bytes, self.values + index * width, width)?;
-        let type_byte = self.bytes.get(self.values + self.count * width + index)?;
+        let bits = read_word(self.bytes, position, width)?;
         match type_byte >> 2 {
-            INT => {
-                // The two shifts extend the sign.
-                let unused_bits = 64 - 8 * width;
-                Some(((bits << unused_bits) as i64 >> unused_bits) as f64)
-            }
+            INT => Some(extend_sign(bits, width) as f64),
             UINT | BOOL => Some(bits as f64),
             FLOAT if width == 4 => Some(f32::from_bits(bits as u32).into()),
             FLOAT if width == 8 => Some(f64::from_bits(bits)),
             _ => None,
         }
+    }
+
+    /// The string under a key.
+    pub fn text(&self, key: &str) -> Option<&'a [u8]> {
+        let entry = self.entry(key)?;
+        if entry.type_byte >> 2 != STRING {
+            return None;
+        }
+        self.items(entry, 1)
+    }
+
+    /// The typed vector of integers under a key.
+    pub fn integers(&self, key: &str) -> Option<Vec<i64>> {
+        let entry = self.entry(key)?;
+        let width = entry.item_width();
+        let mut integers = Vec::new();
+        for item in self.items(entry, width)?.chunks(width) {
+            let bits = read_word(item, 0, width)?;
+            integers.push(match entry.type_byte >> 2 {
+                INT_VECTOR => extend_sign(bits, width),
+                UINT_VECTOR => bits.try_into().ok()?,
+                _ => return None,
+            });
+        }
+        Some(integers)
+    }
+
+    fn entry(&self, key: &str) -> Option<Entry> {
+        let index = (0..self.count).find(|&index| self.has_key(index, key))?;
+        let types = self.values + self.count * self.value_width;
+        Some(Entry {
+            position: self.values + index * self.value_width,
+            type_byte: *self.bytes.get(types + index)?,
+        })
+    }
+
+    /// The bytes of a string or a vector. The number of its items comes just before them.
+    fn items(&self, entry: Entry, item_size: usize) -> Option<&'a [u8]> {
+        let start = follow_offset(self.bytes, entry.position, self.value_width)?;
+        let width = entry.item_width();
+        let count = read_usize(self.bytes, start.checked_sub(width)?, width)?;
+        self.bytes[start..].get(..count.checked_mul(item_size)?)
     }
 
     /// Keys are stored with a terminating zero.
@@ -77,6 +122,24 @@ impl<'a> FlexMap<'a> {
         let rest = self.bytes[start..].strip_prefix(key.as_bytes());
         matches!(rest, Some([0, ..]))
     }
+}
+
+/// One value of a map.
+#[derive(Clone, Copy)]
+struct Entry {
+    position: usize,
+    type_byte: u8,
+}
+
+impl Entry {
+    fn item_width(self) -> usize {
+        1 << (self.type_byte & 3)
+    }
+}
+
+fn extend_sign(bits: u64, width: usize) -> i64 {
+    let unused_bits = 64 - 8 * width;
+    (bits << unused_bits) as i64 >> unused_bits
 }
 
 /// Reads a little-endian word of up to eight bytes.

@@ -5,7 +5,7 @@
 //! classes and scores of the detections, padded with zeros, and their number. This follows
 //! `tflite/kernels/detection_postprocess.cc` in LiteRT.
 
-mod flexbuffer;
+pub mod flexbuffer;
 mod options;
 
 use tflc_ir::{Tensor, ensure};
