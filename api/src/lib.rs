@@ -8,6 +8,7 @@
 #![warn(missing_docs)]
 
 pub mod advice;
+mod arena;
 mod calibrate;
 mod check;
 mod convert;
@@ -43,4 +44,5 @@ pub use options::Options;
 pub use run::{Kernels, RunOptions, run};
 pub use tflc_converter::import::Layout;
 pub use tflc_ir::contract::{RuntimeVersion, Target};
+pub use tflc_ir::tflite::{MicroKernels, PointerBits};
 pub use tflc_quant::{Effort, IoType, Mode};

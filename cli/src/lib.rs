@@ -5,7 +5,7 @@
 //! name does, and its options have one field for each flag.
 //!
 //! ```no_run
-//! use tflc::{ConvertOptions, Data, DataOptions, Mode, Model, ModelOptions};
+//! use tflc::{ConvertOptions, Data, DataOptions, MicroKernels, Mode, Model, ModelOptions};
 //!
 //! let model = Model::open("model.pb", &ModelOptions::default())?;
 //! let calibration = Data::open("calibration.npz", &DataOptions::default())?;
@@ -31,6 +31,7 @@ pub use tflc_api::{
     Array, CalibrateOptions, ChannelOrder, CheckOptions, CheckReport, Comparison, Constant,
     Conversion, ConversionSummary, ConvertOptions, Data, DataOptions, DebugOptions, DebugReport,
     DiffOptions, DiffReport, Effort, Error, ErrorKind, Input, InspectOptions, InspectReport,
-    IoType, Kernels, Layout, Mode, Model, ModelOptions, Monitor, Resize, Result, RunOptions,
-    RuntimeVersion, Statistics, Target, calibrate, check, convert, debug, diff, inspect, run,
+    IoType, Kernels, Layout, MicroKernels, Mode, Model, ModelOptions, Monitor, PointerBits, Resize,
+    Result, RunOptions, RuntimeVersion, Statistics, Target, calibrate, check, convert, debug, diff,
+    inspect, run,
 };

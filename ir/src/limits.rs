@@ -48,3 +48,10 @@ pub const MAX_RUN_ITERATIONS: usize = 1 << 18;
 
 /// The most steps or parts that one TensorFlow operator is written out for.
 pub const MAX_UNROLLED_STEPS: usize = 4096;
+
+/// The most tensors and scratch buffers that TFLite Micro's arena is planned for. Planning takes
+/// time in the square of their number, on the device too.
+pub const MAX_PLANNED_BUFFERS: usize = 50_000;
+
+/// The most operands that planning the arena looks at, counting a subgraph's at each call.
+pub const MAX_PLANNED_OPERANDS: usize = 1 << 24;

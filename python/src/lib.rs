@@ -47,7 +47,7 @@ mod _native {
         py: Python,
         model: ModelSource,
         calibration: Option<DataSource>,
-        output: Option<PathBuf>,
+        outputs: Vec<PathBuf>,
         keywords: Keywords,
     ) -> PyResult<Bytes> {
         let options = Options::<ConvertOptions>::parse(keywords)?;
@@ -60,9 +60,7 @@ mod _native {
 
         // The worker may outlive an interrupted call, so it must not be the one to write the file.
         let bytes = py.detach(|| {
-            if let Some(path) = output {
-                conversion.save(path)?;
-            }
+            conversion.save_all(&outputs)?;
             conversion.to_bytes()
         });
         Ok(bytes.map_err(to_exception)?.into())

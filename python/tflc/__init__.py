@@ -27,6 +27,8 @@ from ._options import (
 from ._reports import CheckReport, DebugReport, DiffReport, InspectReport
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from numpy.typing import NDArray
     from typing_extensions import Unpack
 
@@ -52,18 +54,20 @@ __version__ = _native.VERSION
 
 def convert(
     model: Path | bytes,
-    output: Path | None = None,
+    output: Path | Sequence[Path] | None = None,
     *,
     calibration: Data | None = None,
     **options: Unpack[ConvertOptions],
 ) -> bytes:
     """Returns the .tflite file.
 
-    It is also written to `output`, as a C array if that ends in .cc or .h.
+    It is also written to `output`, or to each of a list. A name that ends in .cc or .h gets a
+    C array.
     """
     data = None if calibration is None else _samples.source(calibration)
-    path = None if output is None else os.fspath(output)
-    return _native.convert(_model(model), data, path, flag_values(options))
+    outputs = [output] if isinstance(output, (str, os.PathLike)) else output or []
+    paths = [os.fspath(path) for path in outputs]
+    return _native.convert(_model(model), data, paths, flag_values(options))
 
 
 def calibrate(

@@ -25,7 +25,7 @@ def command_line(arguments: list[str]) -> int: ...
 def convert(
     model: _Model,
     calibration: _Data | None,
-    output: str | None,
+    outputs: list[str],
     keywords: _Keywords,
 ) -> bytes: ...
 def calibrate(

@@ -57,6 +57,7 @@ class GoalOptions(CommonOptions, total=False):
     integer_only: bool
     target: Target
     runtime_version: str
+    pointer_bits: Literal[32, 64]
 
 
 class ConvertOptions(GoalOptions, total=False):
@@ -89,6 +90,7 @@ class CheckOptions(GoalOptions, total=False):
     min_agreement: float
     max_abs_error: float
     max_arena: int | str
+    micro_kernels: Literal["reference", "cmsis-nn-dsp", "cmsis-nn-mve"]
 
 
 class DebugOptions(CommonOptions, total=False):
@@ -105,6 +107,7 @@ class InspectOptions(CommonOptions, total=False):
     ir: bool
     dot: bool
     target: Target
+    pointer_bits: Literal[32, 64]
 
 
 def flag_values(options: Mapping[str, Any]) -> dict[str, list[str]]:

@@ -31,7 +31,6 @@ mod weights;
 pub use defer::defer;
 pub use error::{BoxError, Error, Result};
 pub use flavor::Kernels;
-pub use kernels::detection::flexbuffer::FlexMap;
 pub use kernels::evaluate;
 pub use math::gemm::{Matrix, matmul};
 pub use math::simd::vectorized;

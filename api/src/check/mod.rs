@@ -9,6 +9,7 @@ mod recording;
 mod report;
 mod suite;
 
+use bytes::Bytes;
 pub use options::CheckOptions;
 pub use report::CheckReport;
 pub use suite::CheckSuite;
@@ -16,7 +17,8 @@ use tflc_ir::contract::{self, Platform, Violation};
 use tflc_ir::tflite;
 use tflc_ir::{Module, Op};
 
-use crate::{Array, Data, Error, Model, Monitor, Result, advice, text};
+use crate::arena::ArenaReport;
+use crate::{Array, Data, Error, Model, Monitor, Result, Target, advice, text};
 
 /// What a model's outputs are compared with.
 #[derive(Clone, Copy)]
@@ -60,7 +62,11 @@ pub fn check(
         Err(_) if !is_valid => return Ok(report),
         Err(error) => return Err(error),
     };
-    check_arena(&module, options.max_arena, &mut report);
+    if report.target == Target::Micro {
+        check_micro_arena(candidate.tflite_bytes()?, options, &mut report);
+    } else {
+        check_arena(&module, options.max_arena, &mut report);
+    }
     if options.integer_only {
         let failures = describe_float_operators(&module);
         report.record("integer-only", "no operator computes in float", failures);
@@ -103,6 +109,24 @@ fn describe_violation(violation: &Violation) -> String {
         description += &advice::refer_to_convert(&format!("\nhelp: {help}"));
     }
     description
+}
+
+/// Computes the whole arena, and holds it against the limit if there is one.
+fn check_micro_arena(file: &Bytes, options: &CheckOptions, report: &mut CheckReport) {
+    match ArenaReport::of(file, options.pointer_bits) {
+        Ok(arena) => {
+            let bytes = arena
+                .0
+                .with(options.micro_kernels.unwrap_or_default())
+                .bytes;
+            if let Some(limit) = options.max_arena {
+                report.record_size("max-arena", bytes, limit);
+            }
+            report.arena_bytes = Some(bytes);
+            report.arena = Some(arena);
+        }
+        Err(cause) => report.record_failure("arena", format!("it cannot be planned: {cause}")),
+    }
 }
 
 /// Measures the peak memory of the activations, and holds it against the limit if there is one.

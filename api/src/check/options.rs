@@ -3,7 +3,7 @@
 #[cfg(feature = "clap")]
 use crate::options::parse;
 use crate::options::{options, validate_min_sqnr};
-use crate::{Error, Result, RuntimeVersion, Target};
+use crate::{Error, MicroKernels, PointerBits, Result, RuntimeVersion, Target, arena};
 
 options! {
     /// What a model has to meet, besides being valid.
@@ -26,9 +26,19 @@ options! {
         /// The largest file, as in 50000, 100kB or 2MiB
         #[arg(long, value_name = "BYTES", value_parser = parse::size)]
         pub max_size: Option<u64>,
-        /// The most memory that the activations may take at once
+        /// The largest arena: with `--target micro` all of it, and otherwise the peak of the
+        /// activations
         #[arg(long, value_name = "BYTES", value_parser = parse::size)]
         pub max_arena: Option<u64>,
+        /// With `--target micro`: the width of a pointer on the machine whose arena is computed
+        /// (default: 32)
+        #[arg(long, value_name = "BITS")]
+        #[arg(value_parser = parse::one_of::<PointerBits>(&PointerBits::NAMES))]
+        pub pointer_bits: Option<PointerBits>,
+        /// With `--target micro`: the kernels whose arena `--max-arena` limits (default: reference)
+        #[arg(long, value_name = "KERNELS")]
+        #[arg(value_parser = parse::one_of::<MicroKernels>(&MicroKernels::NAMES))]
+        pub micro_kernels: Option<MicroKernels>,
         /// Fail if any operator computes in float
         #[arg(long)]
         pub integer_only: bool,
@@ -49,6 +59,9 @@ impl CheckOptions {
     /// Refuses a budget that would let every model pass, or that has nothing to measure.
     pub(super) fn validate(&self, has_comparison: bool) -> Result<()> {
         validate_min_sqnr(self.min_sqnr)?;
+        let target = self.target.unwrap_or_default();
+        arena::validate_flag("--pointer-bits", self.pointer_bits.is_some(), target)?;
+        arena::validate_flag("--micro-kernels", self.micro_kernels.is_some(), target)?;
         if let Some(agreement) = self.min_agreement
             && !(0.0..=1.0).contains(&agreement)
         {

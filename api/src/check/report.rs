@@ -6,6 +6,7 @@ use serde::Serialize;
 use tflc_ir::contract::Violation;
 
 use super::junit;
+use crate::arena::ArenaReport;
 use crate::reference::OutputAccuracy;
 use crate::{Target, text};
 
@@ -20,6 +21,9 @@ pub struct CheckReport {
     pub(super) size_bytes: u64,
     /// Unknown when the file is too broken to be read.
     pub(super) arena_bytes: Option<u64>,
+    /// Present only for TFLite Micro.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) arena: Option<ArenaReport>,
     pub(super) samples: usize,
     pub(super) outputs: Vec<OutputAccuracy>,
     pub(super) checks: Vec<Check>,
@@ -55,6 +59,7 @@ impl CheckReport {
             target,
             size_bytes,
             arena_bytes: None,
+            arena: None,
             samples: 0,
             outputs: Vec::new(),
             checks: Vec::new(),
@@ -110,6 +115,11 @@ impl fmt::Display for CheckReport {
         for violation in &self.violations {
             if !violation.is_error() {
                 write_row(f, "warn", "valid", &text::escape(&violation.to_string()))?;
+            }
+        }
+        if let Some(arena) = &self.arena {
+            for line in arena.to_string().lines() {
+                writeln!(f, "  {line}")?;
             }
         }
         for output in &self.outputs {

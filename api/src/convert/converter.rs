@@ -7,6 +7,7 @@ use tflc_ir::Module;
 use tflc_quant::{Calibration, SavedStatistics};
 
 use super::{Conversion, ConversionSummary, Settings};
+use crate::arena::ArenaReport;
 use crate::monitor::progress_callback;
 use crate::output::{Draft, Guard};
 use crate::{ConvertOptions, Data, Error, Model, Monitor, Result, Target};
@@ -117,11 +118,19 @@ impl<'a> Converter<'a> {
                 summary.add_timing(phase.name, phase.time);
             }
         }
-        Ok(Conversion {
+        let mut conversion = Conversion {
             module,
             summary,
             guard: self.guard.clone(),
-        })
+        };
+        if self.settings.recipe.target == Target::Micro {
+            let file = conversion.to_bytes()?.into();
+            match ArenaReport::of(&file, self.settings.options.pointer_bits) {
+                Ok(arena) => conversion.summary.set_arena(arena),
+                Err(cause) => self.monitor.warn(&format!("the arena is unknown: {cause}")),
+            }
+        }
+        Ok(conversion)
     }
 
     fn quantize(&mut self, module: Module) -> Result<(Module, tflc_quant::Summary)> {

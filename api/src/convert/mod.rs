@@ -1,20 +1,21 @@
 //! `convert`: a model and calibration data go in, and a valid `.tflite` model comes out.
 
 mod converter;
+mod files;
 mod options;
 mod settings;
 mod summary;
 
-use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 pub(crate) use converter::Converter;
+pub(crate) use files::{OutputFile, claim as claim_files};
 pub use options::ConvertOptions;
 pub(crate) use settings::Settings;
 pub use summary::{ConversionSummary, WrittenModel};
 use tflc_ir::Module;
-use tflc_ir::tflite::{self, CFile};
+use tflc_ir::tflite;
 
 use crate::output::{Draft, Guard, Pending};
 use crate::{Data, Error, Model, Monitor, Result};
@@ -41,24 +42,23 @@ pub fn convert(
     Pending::new(conversion, converter.drafts).commit()
 }
 
-/// Like [`convert`], but checks `output` before the work starts, and then writes a draft of it.
+/// Like [`convert`], but checks `outputs` before the work starts, and then writes their drafts.
 pub fn convert_to_file(
     model: &Model,
     calibration: Option<&Data>,
-    output: &Path,
+    outputs: &[PathBuf],
     options: &ConvertOptions,
     monitor: &dyn Monitor,
 ) -> Result<Pending<WrittenModel>> {
     let mut converter = Converter::new(model, calibration, options, monitor)?;
-    converter.guard.claim(output)?;
+    let files = files::claim(outputs, &mut converter.guard, monitor)?;
     let conversion = converter.convert()?;
 
     let start = Instant::now();
-    let (mut written, draft) = conversion.into_draft(output)?;
+    let (mut written, mut drafts) = conversion.into_drafts(&files)?;
     if converter.settings.options.timings {
         written.summary.add_timing("write", start.elapsed());
     }
-    let mut drafts = vec![draft];
     drafts.extend(converter.drafts);
     Ok(Pending::new(written, drafts))
 }
@@ -78,39 +78,30 @@ impl Conversion {
 
     /// Writes the file, whole or not at all, and returns the model's size in bytes.
     ///
-    /// A name that ends in `.c`, `.cc`, `.cpp` or `.h` gets a C array, for firmware.
+    /// A name that ends in `.c`, `.cc`, `.cpp` or `.h` gets a C array, for firmware. A source file
+    /// comes with its header, unless that would replace a file that tflc did not write.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<u64> {
-        self.guard.check(path.as_ref())?;
-        let (size_bytes, draft) = write_draft(&self.module, path.as_ref())?;
-        draft.commit()?;
-        Ok(size_bytes)
+        self.save_all(&[path.as_ref().to_owned()])
     }
 
-    /// Writes a draft of the file, and returns it with the report on it.
-    pub(crate) fn into_draft(self, path: &Path) -> Result<(WrittenModel, Draft)> {
-        let (size_bytes, draft) = write_draft(&self.module, path)?;
+    /// Like [`save`](Self::save), for several files, such as a `.tflite` file and its C form.
+    pub fn save_all(&self, paths: &[PathBuf]) -> Result<u64> {
+        let files = files::claim(paths, &mut self.guard.clone(), &())?;
+        let (size_bytes, drafts) = files::write_drafts(&self.module, self.summary.arena(), &files)?;
+        Pending::new(size_bytes, drafts).commit()
+    }
+
+    /// Writes a draft of each file, and returns them with the report on them.
+    pub(crate) fn into_drafts(self, files: &[OutputFile]) -> Result<(WrittenModel, Vec<Draft>)> {
+        let (size_bytes, drafts) = files::write_drafts(&self.module, self.summary.arena(), files)?;
+        let names = files.iter().map(|file| file.path.display().to_string());
+        let outputs: Vec<String> = names.collect();
         let written = WrittenModel {
-            output: path.display().to_string(),
+            output: outputs.first().cloned().unwrap_or_default(),
+            files: outputs,
             size_bytes,
             summary: self.summary,
         };
-        Ok((written, draft))
+        Ok((written, drafts))
     }
-}
-
-/// Writes the format that the extension asks for. The size is that of the model, not of C text.
-fn write_draft(module: &Module, path: &Path) -> Result<(u64, Draft)> {
-    let array_name = path.file_stem().unwrap_or_default().to_string_lossy();
-    let extension = path.extension().unwrap_or_default().to_string_lossy();
-    let mut size_bytes = 0;
-    let draft = Draft::write(path, |out| {
-        let written = match &*extension.to_lowercase() {
-            "c" | "cc" | "cpp" | "cxx" => tflite::write_c(module, &array_name, CFile::Source, out),
-            "h" | "hpp" => tflite::write_c(module, &array_name, CFile::Header, out),
-            _ => tflite::write(module, out),
-        };
-        size_bytes = written.map_err(io::Error::other)?;
-        Ok(())
-    })?;
-    Ok((size_bytes, draft))
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::options::options;
 #[cfg(feature = "clap")]
 use crate::options::parse;
-use crate::{Effort, IoType, Mode, RuntimeVersion, Target};
+use crate::{Effort, IoType, Mode, PointerBits, RuntimeVersion, Target};
 
 // Every field is also a key of a recipe file, unless it has `#[serde(skip)]`. Most of the skipped
 // ones are keys of the quantizer's `Recipe`, which parses them itself.
@@ -71,6 +71,12 @@ options! {
         #[arg(long, value_name = "VERSION")]
         #[serde(skip)]
         pub runtime_version: Option<RuntimeVersion>,
+        /// With `--target micro`: the width of a pointer on the machine whose arena is computed
+        /// (default: 32)
+        #[arg(long, value_name = "BITS")]
+        #[arg(value_parser = parse::one_of::<PointerBits>(&PointerBits::NAMES))]
+        #[serde(skip)]
+        pub pointer_bits: Option<PointerBits>,
         /// A TOML file with any of these options, and rules for single layers
         #[arg(long, value_name = "FILE")]
         #[serde(skip)]

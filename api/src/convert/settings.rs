@@ -9,7 +9,7 @@ use tflc_quant::Recipe;
 
 use crate::options::validate_min_sqnr;
 use crate::output::Guard;
-use crate::{ConvertOptions, Data, Error, Mode, Model, Options, Result, text};
+use crate::{ConvertOptions, Data, Error, Mode, Model, Options, Result, arena, text};
 
 /// What the options and the recipe file add up to.
 #[derive(Default)]
@@ -41,6 +41,8 @@ impl Settings {
         override_recipe(&mut settings.recipe, options);
 
         validate_min_sqnr(settings.recipe.min_sqnr)?;
+        let target = settings.recipe.target;
+        arena::validate_flag("--pointer-bits", options.pointer_bits.is_some(), target)?;
         if options.write_recipe.is_some() && settings.recipe.mode != Some(Mode::Mixed) {
             return Err(Error::usage(
                 "--write-recipe writes the choice of --quantize mixed",

@@ -6,7 +6,9 @@ use std::time::Duration;
 use serde::Serialize;
 use tflc_converter::Declined;
 use tflc_ir::Module;
+use tflc_ir::tflite::MicroArena;
 
+use crate::arena::ArenaReport;
 use crate::signature::SignatureSummary;
 use crate::text;
 
@@ -19,6 +21,11 @@ pub struct ConversionSummary {
     operators: usize,
     signatures: Vec<SignatureSummary>,
     quantization: tflc_quant::Summary,
+    /// These two are present only for TFLite Micro.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    arena_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    arena: Option<ArenaReport>,
     /// Present only with the `explain` option.
     #[serde(skip_serializing_if = "Option::is_none")]
     explanations: Option<Vec<String>>,
@@ -55,8 +62,19 @@ impl ConversionSummary {
             signatures: SignatureSummary::all_of(module),
             explanations: declined_fusions.map(|declined| explain(declined, &quantization)),
             quantization,
+            arena_bytes: None,
+            arena: None,
             timings: Vec::new(),
         }
+    }
+
+    pub(super) fn set_arena(&mut self, arena: ArenaReport) {
+        self.arena_bytes = Some(arena.0.reference.bytes);
+        self.arena = Some(arena);
+    }
+
+    pub(super) fn arena(&self) -> Option<&MicroArena> {
+        self.arena.as_ref().map(|report| &report.0)
     }
 
     pub(super) fn add_timing(&mut self, phase: &'static str, time: Duration) {
@@ -84,6 +102,9 @@ impl fmt::Display for ConversionSummary {
         for line in self.quantization.to_string().lines() {
             writeln!(f, "{line}")?;
         }
+        if let Some(arena) = &self.arena {
+            arena.fmt(f)?;
+        }
         if let Some(explanations) = &self.explanations {
             if explanations.is_empty() {
                 writeln!(f, "no fusion or integer kernel was declined")?;
@@ -99,10 +120,12 @@ impl fmt::Display for ConversionSummary {
     }
 }
 
-/// A conversion's summary, with the file that the model goes to.
+/// A conversion's summary, with the files that the model goes to.
 #[derive(Debug, Serialize)]
 pub struct WrittenModel {
+    /// The first of `files`.
     pub(super) output: String,
+    pub(super) files: Vec<String>,
     pub(super) size_bytes: u64,
     #[serde(flatten)]
     pub(super) summary: ConversionSummary,
@@ -126,7 +149,8 @@ impl WrittenModel {
 
 impl fmt::Display for WrittenModel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let output = text::escape(&self.output);
+        let files = self.files.join(", ");
+        let output = text::escape(&files);
         let size = text::size(self.size_bytes);
         let operators = text::count(self.summary.operators, "operator");
         writeln!(f, "wrote {output}: {size}, {operators}")?;

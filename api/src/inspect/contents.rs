@@ -11,6 +11,7 @@ use tflc_quant::Range;
 
 use super::layers::{Layer, constant_bytes, stored_bytes};
 use super::state::{self, State};
+use crate::arena::ArenaReport;
 use crate::{table, text};
 
 #[derive(Debug, Serialize)]
@@ -20,8 +21,13 @@ pub struct Contents {
     pub minimum_runtime: RuntimeVersion,
     /// The multiply-adds of one run, with each nested graph counted once.
     pub multiply_adds: u64,
-    /// The peak memory of the activations.
+    /// The whole arena if that is known, and otherwise the same as `activation_bytes`.
     pub arena_bytes: u64,
+    /// Present only for a `.tflite` file that is inspected for TFLite Micro.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    arena: Option<ArenaReport>,
+    /// The peak memory of the activations.
+    activation_bytes: u64,
     /// False if dynamic dimensions were counted as 1.
     pub shapes_are_known: bool,
     pub constants: BTreeMap<DType, TensorTotals>,
@@ -58,6 +64,8 @@ impl Contents {
             minimum_runtime: contract::minimum_runtime(module),
             multiply_adds: 0,
             arena_bytes: arena.bytes,
+            arena: None,
+            activation_bytes: arena.bytes,
             shapes_are_known: arena.exact,
             constants: BTreeMap::new(),
             activations: BTreeMap::new(),
@@ -79,6 +87,11 @@ impl Contents {
             }
         }
         contents
+    }
+
+    pub fn set_arena(&mut self, arena: ArenaReport) {
+        self.arena_bytes = arena.0.reference.bytes;
+        self.arena = Some(arena);
     }
 
     fn add_graph(&mut self, subgraph: usize, graph: &Graph) {
@@ -154,8 +167,11 @@ impl fmt::Display for Contents {
         };
         let multiply_adds = text::large_count(self.multiply_adds);
         writeln!(f, "multiply-adds: {multiply_adds}{caveat}")?;
-        let memory = text::size(self.arena_bytes);
+        let memory = text::size(self.activation_bytes);
         writeln!(f, "peak activation memory: {memory}{caveat}")?;
+        if let Some(arena) = &self.arena {
+            arena.fmt(f)?;
+        }
         state::write_all(f, &self.state)
     }
 }

@@ -16,7 +16,7 @@ use summary::Summary;
 use crate::options::options;
 #[cfg(feature = "clap")]
 use crate::options::parse;
-use crate::{Model, Monitor, Result, Target};
+use crate::{Model, Monitor, PointerBits, Result, Target, arena};
 
 options! {
     /// What to show of a model.
@@ -33,6 +33,11 @@ options! {
         /// The runtime that has to accept the model
         #[arg(long, default_value_t, value_parser = parse::one_of::<Target>(&Target::NAMES))]
         pub target: Target,
+        /// With `--target micro`: the width of a pointer on the machine whose arena is computed
+        /// (default: 32)
+        #[arg(long, value_name = "BITS")]
+        #[arg(value_parser = parse::one_of::<PointerBits>(&PointerBits::NAMES))]
+        pub pointer_bits: Option<PointerBits>,
     }
 }
 
@@ -56,6 +61,8 @@ pub fn inspect(
     options: &InspectOptions,
     monitor: &dyn Monitor,
 ) -> Result<InspectReport> {
+    let has_pointer_bits = options.pointer_bits.is_some();
+    arena::validate_flag("--pointer-bits", has_pointer_bits, options.target)?;
     let view = if options.ir {
         let ir = model.load_as_stored(monitor)?.to_string();
         View::Ir { ir }

@@ -14,8 +14,9 @@ use tflc_ir::tflite;
 use tflc_quant::Recipe;
 
 use super::{Contents, InspectOptions, layers};
+use crate::arena::ArenaReport;
 use crate::signature::{NamedTensor, SignatureSummary};
-use crate::{Error, Model, Monitor, Result, advice, text};
+use crate::{Error, Model, Monitor, PointerBits, Result, advice, text};
 
 const SOURCE_OPERATORS_PER_LINE: usize = 6;
 
@@ -74,7 +75,10 @@ impl Summary {
             shows_layers: options.layers,
         };
         match &model.file {
-            ModelFile::Tflite(bytes) => summary.describe_tflite(model, bytes, monitor)?,
+            ModelFile::Tflite(bytes) => {
+                summary.describe_tflite(model, bytes, monitor)?;
+                summary.describe_arena(bytes, options.pointer_bits);
+            }
             ModelFile::Source(source) => {
                 summary.describe_source(model, source.as_ref(), monitor)?
             }
@@ -99,6 +103,17 @@ impl Summary {
         self.signatures = SignatureSummary::all_of(&module);
         self.contents = Some(Contents::of_file(&module, bytes));
         Ok(())
+    }
+
+    fn describe_arena(&mut self, bytes: &Bytes, pointer_bits: Option<PointerBits>) {
+        if self.target == Target::Micro
+            && let Some(contents) = &mut self.contents
+        {
+            match ArenaReport::of(bytes, pointer_bits) {
+                Ok(arena) => contents.set_arena(arena),
+                Err(cause) => self.target_faults.push(cause.to_string()),
+            }
+        }
     }
 
     fn describe_source(

@@ -4,7 +4,7 @@ mod quantization;
 
 use std::path::{Path, PathBuf};
 
-use crate::convert::Converter;
+use crate::convert::{Converter, claim_files};
 use crate::inspect::to_dot;
 use crate::output::{Draft, Pending};
 use crate::{ConvertOptions, Model, Monitor, Result, WrittenModel};
@@ -78,7 +78,7 @@ pub fn tflite_convert(
     drawing_folders.extend(&options.conversion_summary_dir);
 
     let mut converter = Converter::new(model, None, &convert_options, monitor)?;
-    converter.guard.claim(output)?;
+    let files = claim_files(&[output.into()], &mut converter.guard, monitor)?;
     converter.pipeline.keep_modules = !drawing_folders.is_empty();
     let converted = converter.import().and_then(|mut module| {
         // What the options mean depends on the graph, so the recipe is chosen after the import.
@@ -94,8 +94,7 @@ pub fn tflite_convert(
         let drawing = Draft::of_text(output, &to_dot(&conversion.module))?;
         return Ok(Pending::new(None, vec![drawing]));
     }
-    let (written, draft) = conversion.into_draft(output)?;
-    let mut drafts = vec![draft];
+    let (written, mut drafts) = conversion.into_drafts(&files)?;
     if let Some(folder) = &options.conversion_summary_dir {
         let path = folder.join("summary.txt");
         converter.guard.claim(&path)?;

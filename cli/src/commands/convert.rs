@@ -14,8 +14,8 @@ Examples:
   tflc convert model.pb -o model.tflite --input-node image=1x224x224x3 --output-node logits
   tflc convert model.pb -o model.tflite --quantize int8 --calibration samples.npz
   tflc convert model.pb -o model.tflite --quantize int8 --calibration photos/ --mean 0 --std 255
-  tflc convert float.tflite -o model.cc --quantize int8 --calibration samples.npz \\
-      --target micro --io-type int8";
+  tflc convert float.tflite -o model.tflite -o model.cc --target micro --io-type int8 \\
+      --quantize int8 --calibration samples.npz";
 
 /// Convert a TensorFlow model to TFLite, or quantize a .tflite file
 #[derive(clap::Args)]
@@ -24,9 +24,10 @@ Examples:
 pub struct Args {
     /// A GraphDef, a MetaGraph, a SavedModel folder or a .tflite file
     model: PathBuf,
-    /// The file to write; a name that ends in .c, .cc, .cpp or .h gets a C array
-    #[arg(short, long, value_name = "FILE")]
-    output: PathBuf,
+    /// A file to write; repeatable. A name that ends in .c, .cc or .cpp gets a C array and its
+    /// header, and one that ends in .h gets the array in a header
+    #[arg(short, long, value_name = "FILE", required = true)]
+    output: Vec<PathBuf>,
     /// Typical inputs, for post-training quantization: an .npz, an .npy, or a folder of those or
     /// of images
     #[arg(long, value_name = "PATH")]
@@ -55,7 +56,7 @@ pub fn run(args: Args, console: &Console) -> Result<Outcome> {
     let written = &mut pending.result;
     written.add_caller_timings(opening_time, start.elapsed());
 
-    if output::is_stdout(&args.output) {
+    if args.output.iter().any(|path| output::is_stdout(path)) {
         // The model has gone to stdout, so its summary goes to stderr.
         console.note(&written.to_string());
     } else if written.has_diagnostics() {

@@ -14,6 +14,7 @@ mod help;
 mod images;
 mod inspect;
 mod library;
+mod micro;
 mod outputs;
 mod sandbox;
 mod tflite_convert;

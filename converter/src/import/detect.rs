@@ -13,6 +13,8 @@ use crate::tensorflow::{self, Container};
 pub(super) enum Format<'a> {
     Tflite,
     Onnx,
+    /// Comes with the `.tflite` file that the array holds.
+    CArray(Vec<u8>),
     TensorFlowBinary(Container),
     /// Comes with the decoded text.
     TensorFlowText(Container, Cow<'a, str>),
@@ -53,7 +55,11 @@ pub(super) fn detect(bytes: &[u8]) -> Result<Format<'_>, ImportError> {
     let text = decode_text(bytes)?;
     match Container::of_text(&text) {
         Some(container) => Ok(Format::TensorFlowText(container, text)),
-        None => Err(describe_text(text.as_bytes().trim_ascii_start())),
+        None => match tflc_ir::tflite::read_c(&text) {
+            Ok(Some(file)) => Ok(Format::CArray(file)),
+            Ok(None) => Err(describe_text(text.as_bytes().trim_ascii_start())),
+            Err(cause) => Err(ImportError::invalid(cause.to_string())),
+        },
     }
 }
 

@@ -47,6 +47,7 @@ fn decode(bytes: Bytes, path: Option<&Path>) -> Result<ModelFile, ImportError> {
     let model: Box<dyn SourceModel> = match detect::detect(&bytes)? {
         Format::Tflite => return Ok(ModelFile::Tflite(bytes.clone())),
         Format::Onnx => Box::new(OnnxModel::decode(bytes.clone(), path)?),
+        Format::CArray(file) => return Ok(ModelFile::Tflite(file.into())),
         Format::TensorFlowBinary(container) => {
             Box::new(TensorFlowModel::from_binary(container, bytes.clone())?.with_path(path))
         }

@@ -10,6 +10,7 @@
 //! | [`legalize`] | Replaces what the target lacks by what it has |
 //! | [`guards`] | Works around bugs in LiteRT and XNNPACK |
 //! | [`validate`] | Checks the finished module against the target's rules |
+//! | [`memory`] | Orders the operators and plans the activations for TFLite Micro's arena |
 
 pub mod canonicalize;
 pub mod cse;
@@ -19,6 +20,7 @@ pub mod fuse;
 pub mod guards;
 pub mod layout;
 pub mod legalize;
+pub mod memory;
 mod report;
 #[cfg(test)]
 pub mod testing;

@@ -5,7 +5,7 @@
 //! | `import` | Translates the source model to the IR, or reads a `.tflite` file |
 //! | `fuse` | Runs [`OPTIMIZATION`] |
 //! | `fit` | Runs [`LEGALIZATION`] |
-//! | `quantize` | Quantizes, and then runs [`FINALIZATION`] |
+//! | `quantize` | Quantizes, runs [`FINALIZATION`], and shrinks the arena of TFLite Micro |
 //! | `validate` | Checks the result against the target's rules |
 //!
 //! In tests and debug builds, the IR verifier runs after the import and after every pass.
@@ -15,11 +15,12 @@ mod tests;
 
 use std::time::{Duration, Instant};
 
-use tflc_ir::contract::Platform;
+use tflc_ir::contract::{Platform, Target};
 use tflc_ir::{Module, verify};
 use tflc_quant::{Calibration, Progress, Recipe, Summary};
 
 use crate::import::{self, ImportOptions, Imported, Layout, ModelFile};
+use crate::passes::memory::shrink_arena;
 use crate::passes::validate::validate;
 use crate::passes::{
     self, Context, Pass, PassError, canonicalize, cse, decompose, fuse, guards, layout, legalize,
@@ -126,6 +127,10 @@ impl Pipeline {
         verify_after("quantize", &module)?;
         let mut context = context_for(recipe);
         run_passes(FINALIZATION, &mut module, &mut context)?;
+        if recipe.target == Target::Micro {
+            shrink_arena(&mut module, recipe.max_size);
+            verify_after("shrink-arena", &module)?;
+        }
         self.record("quantize", start, Some(&module));
 
         let start = Instant::now();

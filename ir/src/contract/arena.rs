@@ -2,12 +2,12 @@
 
 use serde::Serialize;
 
-use super::ALIGNMENT;
 use crate::{Graph, GraphId, Module, Source, ValueId};
 
 /// The peak size of the live activations.
 ///
-/// A runtime adds its kernels' scratch space and its own bookkeeping.
+/// A runtime adds its kernels' scratch space and its own bookkeeping. For TFLite Micro,
+/// [`MicroArena`](crate::tflite::MicroArena) counts those too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Arena {
     pub bytes: u64,
@@ -98,7 +98,6 @@ impl Liveness<'_> {
 
     fn size(&mut self, graph: &Graph, value: ValueId) -> u64 {
         self.exact &= graph.shape(value).is_static();
-        let bytes = graph.known_elements(value) * graph.dtype(value).size() as u64;
-        bytes.next_multiple_of(ALIGNMENT as u64)
+        graph.arena_bytes(value)
     }
 }

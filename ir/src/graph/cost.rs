@@ -39,6 +39,12 @@ impl Graph {
         self.sizes_or_ones(value).fold(1, u64::saturating_mul)
     }
 
+    /// The room that a value takes in an arena, with each dynamic dimension counted as 1.
+    pub fn arena_bytes(&self, value: ValueId) -> u64 {
+        let bytes = self.known_elements(value) * self.dtype(value).size() as u64;
+        bytes.next_multiple_of(crate::contract::ALIGNMENT as u64)
+    }
+
     fn lstm_weight_count(&self, node: &Node) -> u64 {
         let mut count: u64 = 0;
         for index in Lstm::GATE_WEIGHTS

@@ -1,7 +1,7 @@
 //! The order in which a graph's nodes run, and the removal of those that need not run.
 
 use super::{Graph, Node};
-use crate::NodeId;
+use crate::{NodeId, Source};
 
 /// A node whose producers are being scheduled.
 struct Visit<'a> {
@@ -47,6 +47,27 @@ impl Graph {
             }
         }
         order
+    }
+
+    /// Makes `order`, a topological order of all the nodes, the schedule. The nodes get new ids.
+    pub fn reorder(&mut self, order: &[NodeId]) {
+        let mut new_ids = vec![NodeId(0); self.node_slots()];
+        let mut nodes = Vec::new();
+        for (position, &old) in (0..).zip(order) {
+            let id = NodeId(position);
+            new_ids[old.index()] = id;
+            let node = self.node(old).clone();
+            nodes.push(Node { id, ..node });
+        }
+        self.nodes = nodes;
+        for value in &mut self.values {
+            if let Source::Node(producer) = &mut value.source {
+                *producer = new_ids[producer.index()];
+            }
+            for at in &mut value.uses {
+                at.node = new_ids[at.node.index()];
+            }
+        }
     }
 
     /// Whether a node has no effect and nothing takes its results.

@@ -5,68 +5,119 @@ use std::io::{self, Write};
 
 use tflc_schema::tflite::BuiltinOperator as Builtin;
 
+use super::MicroArena;
 use super::lstm_reset::with_explicit_resets;
 use super::write::{WriteError, write};
 use crate::contract::{ALIGNMENT, Target, has_operator, sites};
 use crate::{Module, Op};
 
+/// Each file starts with this.
+pub const BANNER: &str = "// A TFLite model, written by tflc.";
 const BYTES_PER_LINE: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CFile {
     /// Defines the array for other files to link to.
     Source,
+    /// Declares the array that a [`Source`](Self::Source) defines.
+    Declarations,
     /// Defines the array for each file that includes it.
     Header,
 }
 
-/// Writes the model as an array, and returns the size of the model.
+/// A model as an array.
 ///
-/// For the name `net`, the file defines the array `net_tflite`, its length `net_tflite_len`, and
-/// macros that register the model's operators in TFLite Micro.
-pub fn write_c(
-    module: &Module,
-    name: &str,
-    kind: CFile,
-    out: impl Write,
-) -> Result<u64, WriteError> {
-    let mut out = io::BufWriter::new(out);
-    let name = identifier(name);
-    let prefix = name.to_uppercase();
-    writeln!(out, "// A TFLite model, written by tflc.\n")?;
-    let linkage = match kind {
-        CFile::Source => {
-            // In C++, a constant has external linkage only if it is declared so.
-            writeln!(out, "extern const unsigned char {name}[];")?;
-            writeln!(out, "extern const unsigned int {name}_len;\n")?;
-            ""
-        }
-        CFile::Header => {
-            writeln!(out, "#ifndef {prefix}_H_\n#define {prefix}_H_\n")?;
-            "static "
-        }
-    };
-    // The resets of an LSTM are operators in the file, and have to be registered too.
-    let as_written = with_explicit_resets(module)?;
-    write_operator_macros(&as_written, &prefix, &mut out)?;
+/// For the name `net`, each kind of file has the array `net_tflite`, its length `net_tflite_len`,
+/// and macros that register the model's operators in TFLite Micro and give the arena's size.
+pub struct CArray<'a> {
+    pub module: &'a Module,
+    pub name: &'a str,
+    pub arena: Option<&'a MicroArena>,
+}
 
-    writeln!(out, "#ifndef __cplusplus\n#include <stdalign.h>\n#endif\n")?;
-    write!(
-        out,
-        "alignas({ALIGNMENT}) {linkage}const unsigned char {name}[] = {{"
-    )?;
-    let elements = HexElements {
-        out: &mut out,
-        count: 0,
-    };
-    let size = write(module, elements)?;
-    writeln!(out, "\n}};")?;
-    writeln!(out, "{linkage}const unsigned int {name}_len = {size};")?;
-    if kind == CFile::Header {
-        writeln!(out, "\n#endif  // {prefix}_H_")?;
+impl CArray<'_> {
+    /// Writes one file, and returns the size of the model.
+    pub fn write(&self, kind: CFile, out: impl Write) -> Result<u64, WriteError> {
+        let mut out = io::BufWriter::new(out);
+        let name = identifier(self.name);
+        let prefix = name.to_uppercase();
+        writeln!(out, "{BANNER}\n")?;
+        if kind != CFile::Source {
+            writeln!(out, "#ifndef {prefix}_H_\n#define {prefix}_H_\n")?;
+        }
+        if kind != CFile::Header {
+            write_declarations(&name, &mut out)?;
+        }
+        // The resets of an LSTM are operators in the file, and have to be registered too.
+        let as_written = with_explicit_resets(self.module)?;
+        write_operator_macros(&as_written, &prefix, &mut out)?;
+        if let Some(arena) = self.arena {
+            write_arena_macros(arena, &prefix, &mut out)?;
+        }
+        let size = match kind {
+            CFile::Source => self.write_definitions("", &name, &mut out)?,
+            CFile::Header => self.write_definitions("static ", &name, &mut out)?,
+            CFile::Declarations => write(self.module, io::sink())?,
+        };
+        if kind != CFile::Source {
+            writeln!(out, "#endif  // {prefix}_H_")?;
+        }
+        out.flush()?;
+        Ok(size)
     }
-    out.flush()?;
-    Ok(size)
+
+    fn write_definitions(
+        &self,
+        linkage: &str,
+        name: &str,
+        out: &mut impl Write,
+    ) -> Result<u64, WriteError> {
+        writeln!(out, "#ifndef __cplusplus\n#include <stdalign.h>\n#endif\n")?;
+        write!(
+            out,
+            "alignas({ALIGNMENT}) {linkage}const unsigned char {name}[] = {{"
+        )?;
+        let elements = HexElements {
+            out: &mut *out,
+            count: 0,
+        };
+        let size = write(self.module, elements)?;
+        writeln!(out, "\n}};")?;
+        writeln!(out, "{linkage}const unsigned int {name}_len = {size};")?;
+        Ok(size)
+    }
+}
+
+/// In C++, a constant has external linkage only if it is declared so.
+fn write_declarations(name: &str, out: &mut impl Write) -> io::Result<()> {
+    writeln!(out, "extern const unsigned char {name}[];")?;
+    writeln!(out, "extern const unsigned int {name}_len;\n")
+}
+
+fn write_arena_macros(arena: &MicroArena, prefix: &str, out: &mut impl Write) -> io::Result<()> {
+    let bits = arena.pointer_bits;
+    writeln!(
+        out,
+        "// The size of the tensor arena with {bits}-bit pointers, for each set of kernels:"
+    )?;
+    writeln!(
+        out,
+        "//   alignas({ALIGNMENT}) static uint8_t arena[{prefix}_ARENA_BYTES];"
+    )?;
+    if !arena.unknown_operators.is_empty() {
+        writeln!(out, "// Add what your own kernels allocate.")?;
+    }
+    let sizes = [
+        ("", arena.reference.bytes),
+        ("_CMSIS_NN_DSP", arena.cmsis_nn_dsp.bytes),
+        ("_CMSIS_NN_MVE", arena.cmsis_nn_mve.bytes),
+    ];
+    for (suffix, bytes) in sizes {
+        writeln!(out, "#define {prefix}_ARENA_BYTES{suffix} {bytes}")?;
+    }
+    let variables = arena.resource_variables;
+    writeln!(out, "// The count for MicroResourceVariables::Create.")?;
+    writeln!(out, "#define {prefix}_RESOURCE_VARIABLES {variables}\n")
 }
 
 /// A valid C identifier. The suffix keeps a name such as `default` from being a keyword.

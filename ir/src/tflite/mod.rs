@@ -4,10 +4,13 @@
 //! opposite. [`file_violations`] lists what keeps a file from running on a target.
 
 mod archive;
+mod arena;
 mod blob;
 mod c_array;
+mod c_reader;
 mod check;
 mod codes;
+mod flexbuffer;
 mod little_endian;
 mod lstm_reset;
 mod metadata;
@@ -19,9 +22,14 @@ mod tests;
 mod versions;
 mod write;
 
-pub use c_array::{CFile, write_c};
+pub use arena::{
+    Allocation, MemoryPlan, MicroArena, MicroKernels, OFFLINE_PLAN, PointerBits, plan_memory,
+};
+pub use c_array::{BANNER as C_BANNER, CArray, CFile};
+pub use c_reader::read_c;
 pub use check::file_violations;
 pub use codes::tensor_type;
+pub use flexbuffer::FlexMap;
 pub use metadata::{Normalization, input_normalization};
 pub use read::{ReadError, is_tflite, read};
 pub use versions::{declared_versions, is_written_by_tflc};

@@ -3,8 +3,8 @@
 
 use tflc_ir::limits::MAX_DIM;
 use tflc_ir::op::{Conv, Padding};
+use tflc_ir::tflite::FlexMap;
 use tflc_ir::{DType, Node, Op, ensure};
-use tflc_runtime::FlexMap;
 
 use super::{options, with_ranks};
 use crate::builder::Result;

@@ -5,8 +5,8 @@
 
 use tflc_ir::limits::MAX_DIM;
 use tflc_ir::op::Reduce;
+use tflc_ir::tflite::FlexMap;
 use tflc_ir::{Node, ensure};
-use tflc_runtime::FlexMap;
 
 use super::{lacks_option, options, with_ranks};
 use crate::builder::Result;

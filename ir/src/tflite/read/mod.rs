@@ -19,7 +19,7 @@ pub use error::ReadError;
 pub(super) use file::File;
 pub use file::is_tflite;
 
-use super::{MIN_RUNTIME_VERSION, archive};
+use super::{MIN_RUNTIME_VERSION, OFFLINE_PLAN, archive};
 use crate::contract::Violation;
 use crate::{Module, ensure};
 
@@ -27,7 +27,7 @@ use crate::{Module, ensure};
 /// order of tensors and operators.
 const STALE_METADATA: [&str; 3] = [
     MIN_RUNTIME_VERSION,
-    "OfflineMemoryAllocation",
+    OFFLINE_PLAN,
     "model_control_dependencies",
 ];
 

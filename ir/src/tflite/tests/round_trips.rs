@@ -5,7 +5,7 @@ use tflc_schema::tflite as fb;
 use super::{bytes_of, varied};
 use crate::contract::{ALIGNMENT, Target, arena_bytes, sites};
 use crate::tflite::write::write_within;
-use crate::tflite::{CFile, file_violations, read, write, write_c};
+use crate::tflite::{CArray, CFile, file_violations, read, read_c, write};
 use crate::{Graph, GraphId, Key, Module, Op, Origin, Signature};
 
 fn ops(module: &Module) -> Vec<&Op> {
@@ -159,7 +159,12 @@ fn graphs_that_call_themselves_are_refused() {
 fn a_c_array_holds_the_file_and_lists_its_operators() {
     let bytes = bytes_of(&varied());
     let mut text = Vec::new();
-    let size = write_c(&varied(), "8-bit net", CFile::Header, &mut text).unwrap();
+    let array = CArray {
+        module: &varied(),
+        name: "8-bit net",
+        arena: None,
+    };
+    let size = array.write(CFile::Header, &mut text).unwrap();
     assert_eq!(size, bytes.len() as u64);
 
     let text = String::from_utf8(text).unwrap();
@@ -168,6 +173,7 @@ fn a_c_array_holds_the_file_and_lists_its_operators() {
         listed.push(u8::from_str_radix(&element[..2], 16).unwrap());
     }
     assert_eq!(listed, bytes);
+    assert_eq!(read_c(&text), Ok(Some(listed)));
 
     let parts = [
         "alignas(16) static const unsigned char model_8_bit_net_tflite[]",

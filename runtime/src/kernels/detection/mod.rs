@@ -5,7 +5,6 @@
 //! classes and scores of the detections, padded with zeros, and their number. This follows
 //! `tflite/kernels/detection_postprocess.cc` in LiteRT.
 
-pub mod flexbuffer;
 mod options;
 
 use tflc_ir::{Tensor, ensure};

@@ -1,6 +1,7 @@
 //! The options of `TFLite_Detection_PostProcess`. The fields are named after their keys.
 
-use super::flexbuffer::FlexMap;
+use tflc_ir::tflite::FlexMap;
+
 use crate::error::{Error, Result};
 
 pub struct Options {
