@@ -10,12 +10,12 @@ use crate::{Error, PointerBits, Result, Target, text};
 
 /// It prints as a few lines, and serializes as the field `arena` of a report.
 #[derive(Debug, Serialize)]
-pub struct ArenaReport(pub MicroArena);
+pub struct ArenaReport(pub Box<MicroArena>);
 
 impl ArenaReport {
     pub fn of(file: &Bytes, pointer_bits: Option<PointerBits>) -> Result<Self> {
         let arena = MicroArena::of(file, pointer_bits.unwrap_or_default());
-        arena.map(Self).map_err(Error::model)
+        Ok(Self(Box::new(arena.map_err(Error::model)?)))
     }
 }
 

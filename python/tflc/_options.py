@@ -69,6 +69,7 @@ class ConvertOptions(GoalOptions, total=False):
     recipe: Path
     write_recipe: Path
     ranges: Sequence[Path]
+    no_offline_plan: bool
     allow_custom_ops: bool
     allow_flex_ops: bool
     dump_ir: Path

@@ -2,13 +2,14 @@
 
 import json
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from arena_cases import control_flow, fits, tangle
-from one_operator import _in_child, micro, run_here, schema
-from small_graphs import tflc
+from one_operator import Operand, _in_child, micro, run_here, schema
+from small_graphs import Graph, tflc
 
 EXAMPLE = Path(__file__).parents[1] / "example"
 FOR_THE_WHEEL = ["--target", "micro", "--pointer-bits", "64", "--json"]
@@ -76,6 +77,35 @@ def test_a_tangle_gets_an_offline_plan_that_converting_again_drops(tmp_path):
     assert tflc("convert", tmp_path / "micro.tflite", "-o", tmp_path / "litert.tflite").returncode == 0
     entries = schema.ModelT.InitFromPackedBuf((tmp_path / "litert.tflite").read_bytes()).metadata
     assert b"OfflineMemoryAllocation" not in [entry.name for entry in entries]
+
+
+def test_weights_with_one_trained_scale_cost_no_multipliers(tmp_path):
+    graph = Graph()
+    values = np.arange(-100, 100, dtype=np.int8).reshape(50, 4)
+    weights = graph.tensor(Operand("int8", (50, 4), [0.5] * 50, data=values, constant=True))
+    x = graph.input(Operand("int8", (1, 4), 0.25))
+    model = graph.returns(
+        graph.op("FULLY_CONNECTED", [x, weights, -1], Operand("int8", (1, 50), 1.0), "FullyConnected")
+    )
+    before, after = convert_and_compare(model, [[np.array([[1, -2, 3, 4]], np.int8)]], tmp_path)
+    assert after["reference"]["persistent_bytes"] <= before["reference"]["persistent_bytes"] - 50 * 8
+
+
+def test_vela_takes_a_file_without_an_offline_plan(tmp_path):
+    """Vela copies a plan that it finds, though it changes the tensors."""
+    graph = Graph()
+    x = graph.input(Operand("int8", (1, 800), 1.0))
+    x = graph.op("RESHAPE", [x, graph.constant([1, 10, 10, 8])], Operand("int8", (1, 10, 10, 8), 1.0))
+    pool = {"strideW": 5, "strideH": 5, "filterWidth": 5, "filterHeight": 5}
+    model = graph.returns(graph.op("MAX_POOL_2D", [x], Operand("int8", (1, 2, 2, 8), 1.0), "Pool2D", **pool))
+    (tmp_path / "in.tflite").write_bytes(model)
+    for flags in ([], ["--no-offline-plan"]):
+        arena = report("convert", tmp_path / "in.tflite", "-o", tmp_path / "model.tflite", *flags)["arena"]
+        assert arena["has_offline_plan"] == (not flags)
+        vela = [sys.executable, "-m", "ethosu.vela", tmp_path / "model.tflite", "--output-dir", tmp_path]
+        subprocess.run(vela, capture_output=True, check=True)
+        checked = tflc("check", tmp_path / "model_vela.tflite", "--target", "micro")
+        assert ("--no-offline-plan" in checked.stdout) == (not flags), checked.stdout + checked.stderr
 
 
 def test_loops_branches_and_variables_keep_their_results(tmp_path):

@@ -40,6 +40,7 @@ impl<'a> Converter<'a> {
         }
         let pipeline = Pipeline {
             keep_modules: settings.options.dump_ir.is_some(),
+            no_offline_plan: settings.options.no_offline_plan,
             ..Pipeline::default()
         };
         Ok(Self {

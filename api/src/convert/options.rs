@@ -75,8 +75,11 @@ options! {
         /// (default: 32)
         #[arg(long, value_name = "BITS")]
         #[arg(value_parser = parse::one_of::<PointerBits>(&PointerBits::NAMES))]
-        #[serde(skip)]
         pub pointer_bits: Option<PointerBits>,
+        /// With `--target micro`: write no offline memory plan, for a file that Vela or another
+        /// tool will rewrite
+        #[arg(long)]
+        pub no_offline_plan: bool,
         /// A TOML file with any of these options, and rules for single layers
         #[arg(long, value_name = "FILE")]
         #[serde(skip)]
@@ -122,6 +125,8 @@ mod tests {
     #[test]
     fn the_recipe_keys_are_the_documented_ones() {
         let documented = [
+            "pointer-bits",
+            "no-offline-plan",
             "ranges",
             "allow-custom-ops",
             "allow-flex-ops",

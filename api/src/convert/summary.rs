@@ -74,7 +74,7 @@ impl ConversionSummary {
     }
 
     pub(super) fn arena(&self) -> Option<&MicroArena> {
-        self.arena.as_ref().map(|report| &report.0)
+        self.arena.as_ref().map(|report| &*report.0)
     }
 
     pub(super) fn add_timing(&mut self, phase: &'static str, time: Duration) {

@@ -51,6 +51,23 @@ pub fn merge_duplicates(graph: &mut Graph) {
     }
 }
 
+/// Makes all users of equal small constants share one value, and so one tensor in the file.
+pub fn merge_equal_constants(graph: &mut Graph) {
+    let mut first_with_key = HashMap::new();
+    let mut duplicates = Vec::new();
+    for value in graph.value_ids() {
+        if graph.constant(value).is_some() && graph.is_used(value) && !graph.is_output(value) {
+            let first = *first_with_key
+                .entry(operand_key(graph, value))
+                .or_insert(value);
+            duplicates.push([value, first]);
+        }
+    }
+    for [duplicate, first] in duplicates {
+        graph.replace_uses(duplicate, first);
+    }
+}
+
 /// The nodes seen so far, by the hash of their operator's name and their operands.
 ///
 /// Nodes with equal hashes go under the following numbers, as in linear probing. The keys are plain

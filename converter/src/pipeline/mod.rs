@@ -20,7 +20,7 @@ use tflc_ir::{Module, verify};
 use tflc_quant::{Calibration, Progress, Recipe, Summary};
 
 use crate::import::{self, ImportOptions, Imported, Layout, ModelFile};
-use crate::passes::memory::shrink_arena;
+use crate::passes::memory::{self, PlanLimits};
 use crate::passes::validate::validate;
 use crate::passes::{
     self, Context, Pass, PassError, canonicalize, cse, decompose, fuse, guards, layout, legalize,
@@ -48,6 +48,7 @@ const LEGALIZATION: &[Pass] = &[legalize::LEGALIZE];
 const FINALIZATION: &[Pass] = &[
     decompose::FAKE_QUANT,
     legalize::QUANTIZED_NODES,
+    memory::DROP_RECORDS,
     guards::GUARDS,
 ];
 
@@ -60,6 +61,8 @@ const FINALIZATION: &[Pass] = &[
 pub struct Pipeline {
     /// Whether each phase keeps a copy of its result. Copies share their weights.
     pub keep_modules: bool,
+    /// Whether a model for TFLite Micro leaves the planning of its arena to the device.
+    pub no_offline_plan: bool,
     /// The phases that have finished, even if a later one failed.
     pub phases: Vec<Phase>,
     /// The warnings of legalization, until quantization moves them into its summary.
@@ -128,7 +131,11 @@ impl Pipeline {
         let mut context = context_for(recipe);
         run_passes(FINALIZATION, &mut module, &mut context)?;
         if recipe.target == Target::Micro {
-            shrink_arena(&mut module, recipe.max_size);
+            let limits = PlanLimits {
+                no_offline_plan: self.no_offline_plan,
+                max_size: recipe.max_size,
+            };
+            memory::shrink_arena(&mut module, limits);
             verify_after("shrink-arena", &module)?;
         }
         self.record("quantize", start, Some(&module));

@@ -5,19 +5,33 @@
 //! Nothing may change the module afterwards, because the plan lists the file's tensors in order.
 
 mod order;
+mod records;
 
 use bytes::Bytes;
+pub use records::DROP_RECORDS;
 use tflc_ir::tflite::{self, MemoryPlan, OFFLINE_PLAN};
 use tflc_ir::{Module, contract};
 
-/// An offline plan adds four bytes for each tensor, and must not take the file past `max_size`.
-pub fn shrink_arena(module: &mut Module, max_size: Option<u64>) {
+use super::cse::merge_equal_constants;
+
+/// What keeps an offline plan out of the file.
+#[derive(Clone, Copy, Default)]
+pub struct PlanLimits {
+    pub no_offline_plan: bool,
+    /// A plan adds four bytes for each tensor, and must not take the file past this size.
+    pub max_size: Option<u64>,
+}
+
+pub fn shrink_arena(module: &mut Module, limits: PlanLimits) {
+    for graph in &mut module.graphs {
+        merge_equal_constants(graph);
+    }
     // A module that cannot be written or planned is reported when it is saved or measured.
-    let Some(mut plan) = plan_of(module) else {
+    let Some(mut plan) = plan_of(module, limits) else {
         return;
     };
     if let Some(reordered) = reordered(module)
-        && let Some(reordered_plan) = plan_of(&reordered)
+        && let Some(reordered_plan) = plan_of(&reordered, limits)
         && reordered_plan.bytes < plan.bytes
     {
         *module = reordered;
@@ -27,17 +41,17 @@ pub fn shrink_arena(module: &mut Module, max_size: Option<u64>) {
         return;
     };
     module.metadata.push((OFFLINE_PLAN.into(), offsets.into()));
-    if let Some(max_size) = max_size
+    if let Some(max_size) = limits.max_size
         && tflite::write(module, std::io::sink()).is_ok_and(|size| size > max_size)
     {
         module.metadata.pop();
     }
 }
 
-fn plan_of(module: &Module) -> Option<MemoryPlan> {
+fn plan_of(module: &Module, limits: PlanLimits) -> Option<MemoryPlan> {
     let mut file = Vec::new();
     tflite::write(module, &mut file).ok()?;
-    tflite::plan_memory(&Bytes::from(file)).ok()
+    tflite::plan_memory(&Bytes::from(file), !limits.no_offline_plan).ok()
 }
 
 /// `None` if no graph has a better order.
@@ -89,7 +103,7 @@ mod tests {
             net.op(Op::Binary(Binary::Add, Activation::None), &[first, second])
         });
         let mut after = before.clone();
-        shrink_arena(&mut after, None);
+        shrink_arena(&mut after, PlanLimits::default());
 
         verify::module(&after).unwrap();
         assert_same_results(&before, &after);
@@ -102,29 +116,39 @@ mod tests {
     }
 
     #[test]
-    fn a_reshape_shares_its_operand_unless_the_plan_makes_the_file_too_large() {
+    fn a_reshape_shares_its_operand_unless_the_plan_is_ruled_out() {
         let before = module(&[1, 10, 100], |net, x| {
             let flat = net.reshape(x, &[1, 1000]);
             net.dense(flat, 4)
         });
         let mut after = before.clone();
-        shrink_arena(&mut after, None);
+        shrink_arena(&mut after, PlanLimits::default());
         assert_eq!(
             arena_of(&before).reference.planned_bytes,
             2000 * FLOAT_BYTES
         );
         assert_eq!(arena_of(&after).reference.planned_bytes, 1004 * FLOAT_BYTES);
 
-        let mut limited = before.clone();
-        shrink_arena(&mut limited, Some(file_of(&before).len() as u64));
-        assert!(file_of(&limited) == file_of(&before));
+        let too_large = PlanLimits {
+            max_size: Some(file_of(&before).len() as u64),
+            ..PlanLimits::default()
+        };
+        let unwanted = PlanLimits {
+            no_offline_plan: true,
+            ..PlanLimits::default()
+        };
+        for limits in [too_large, unwanted] {
+            let mut limited = before.clone();
+            shrink_arena(&mut limited, limits);
+            assert!(file_of(&limited) == file_of(&before));
+        }
     }
 
     #[test]
     fn a_model_that_gains_nothing_stays_as_it_is() {
         let before = module(&[1, 4], |net, x| net.dense(x, 8));
         let mut after = before.clone();
-        shrink_arena(&mut after, None);
+        shrink_arena(&mut after, PlanLimits::default());
         assert!(file_of(&after) == file_of(&before));
     }
 }

@@ -3,10 +3,11 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
 /// The width of a pointer on the machine that runs TFLite Micro.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "u8", try_from = "u8")]
 #[non_exhaustive]
 pub enum PointerBits {
     /// A microcontroller, with a plain `MicroInterpreter`.
@@ -19,24 +20,28 @@ pub enum PointerBits {
 impl PointerBits {
     /// The widths as the command line spells them.
     pub const NAMES: [&str; 2] = ["32", "64"];
-
-    fn count(self) -> u8 {
-        match self {
-            Self::Bits32 => 32,
-            Self::Bits64 => 64,
-        }
-    }
 }
 
 impl fmt::Display for PointerBits {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.count().fmt(f)
+        u8::from(*self).fmt(f)
     }
 }
 
-impl Serialize for PointerBits {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_u8(self.count())
+impl From<PointerBits> for u8 {
+    fn from(bits: PointerBits) -> Self {
+        match bits {
+            PointerBits::Bits32 => 32,
+            PointerBits::Bits64 => 64,
+        }
+    }
+}
+
+impl TryFrom<u8> for PointerBits {
+    type Error = String;
+
+    fn try_from(count: u8) -> Result<Self, String> {
+        count.to_string().parse()
     }
 }
 
@@ -101,7 +106,7 @@ impl MicroBuild {
     }
 
     pub fn pointer_bytes(self) -> u64 {
-        u64::from(self.pointer_bits.count() / 8)
+        u64::from(u8::from(self.pointer_bits) / 8)
     }
 }
 

@@ -87,8 +87,8 @@ pub struct MemoryPlan {
 /// The best plan that was found for a file that has none yet.
 ///
 /// An offline plan fits only files with the same tensors and operators in the same order.
-pub fn plan_memory(bytes: &Bytes) -> Result<MemoryPlan, ReadError> {
+pub fn plan_memory(bytes: &Bytes, may_plan_offline: bool) -> Result<MemoryPlan, ReadError> {
     let file = File::open(bytes)?;
     let model = StoredModel::read(&file)?;
-    Ok(offline_plan::search(&model)?)
+    Ok(offline_plan::search(&model, may_plan_offline)?)
 }

@@ -20,10 +20,16 @@ const MAX_ROUNDS: u64 = 400;
 /// What each round multiplies the priority of a buffer by, if that ends above the lower bound.
 const PROMOTION: f64 = 1.2;
 
-pub fn search(model: &StoredModel) -> Result<MemoryPlan> {
+pub fn search(model: &StoredModel, may_plan_offline: bool) -> Result<MemoryPlan> {
     let needs = kernels::needs_of(model, MicroBuild::default());
     let mut buffers = lifetimes::buffers(model, &needs)?;
-    let greedy_bytes = planner::greedy(&buffers.all).bytes;
+    let greedy = MemoryPlan {
+        bytes: planner::greedy(&buffers.all).bytes,
+        offline_plan: None,
+    };
+    if !may_plan_offline {
+        return Ok(greedy);
+    }
 
     let shared = SharedBuffers::of(model, &buffers);
     let placement = best_placement(&shared.buffers);
@@ -35,16 +41,13 @@ pub fn search(model: &StoredModel) -> Result<MemoryPlan> {
     // A plan cannot place scratch buffers, so Micro still fits those into the gaps.
     let bytes = planner::greedy(&buffers.all).bytes;
     let offline_plan = model.encode_offline_plan(&offsets);
-    if bytes < greedy_bytes && offline_plan.is_some() {
+    if bytes < greedy.bytes && offline_plan.is_some() {
         return Ok(MemoryPlan {
             bytes,
             offline_plan,
         });
     }
-    Ok(MemoryPlan {
-        bytes: greedy_bytes,
-        offline_plan: None,
-    })
+    Ok(greedy)
 }
 
 /// The buffers that are left when each RESHAPE's result shares that of its operand.

@@ -128,7 +128,8 @@ impl<'a> StoredModel<'a> {
         ensure!(
             words.len() >= PLAN_HEADER_WORDS + count
                 && u32::from_le_bytes(words[PLAN_HEADER_WORDS - 1]) as usize == count,
-            "its offline memory plan does not have one offset for each of its {count} tensors"
+            "its offline memory plan does not have one offset for each of its {count} tensors; \
+             if a tool such as Vela has rewritten it, convert with --no-offline-plan first"
         );
         for (tensor, &word) in self.tensors.iter_mut().zip(&words[PLAN_HEADER_WORDS..]) {
             tensor.offset = u64::try_from(i32::from_le_bytes(word)).ok();
