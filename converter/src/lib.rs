@@ -4,6 +4,7 @@
 //! |---|---|
 //! | [`import`] | Detects a file's format, and calls that format's front end |
 //! | `tensorflow` | The TensorFlow front end |
+//! | `keras` | The Keras front end |
 //! | `onnx` | The ONNX front end |
 //! | `tflite` | Takes a `.tflite` file as the source of a conversion |
 //! | `frontend` | The options, errors and file access that all front ends share |
@@ -17,6 +18,7 @@ mod builder;
 mod error;
 mod frontend;
 pub mod import;
+mod keras;
 mod onnx;
 mod passes;
 mod pipeline;

@@ -165,5 +165,5 @@ def _model(model: Path | bytes) -> str | bytes:
         return os.fspath(model)
     raise TypeError(
         f"a model is a path or bytes, not {type(model).__name__}; "
-        "call SerializeToString() on a GraphDef, or export a Keras model as a SavedModel"
+        "call SerializeToString() on a GraphDef, or save() on a Keras model"
     )

@@ -20,8 +20,6 @@ fn plain_flags_give_the_file_of_convert() {
 #[test]
 fn a_flag_that_cannot_be_honoured_says_why() {
     let sandbox = Sandbox::new();
-    let keras = "tflite_convert --keras_model_file=a.h5 --output_file=out.tflite";
-    sandbox.expect_error(keras, ".export(");
     for (flags, cause) in [
         ("--target_ops=TFLITE_BUILTINS_INT8", "--calibration"),
         ("--target_ops=EXPERIMENTAL_STABLEHLO_OPS", "StableHLO"),

@@ -113,14 +113,19 @@ impl Display for BlockerReport<'_> {
     }
 }
 
+const CODE_LINE: &str = "\n    ";
+
 struct HelpLine<'a>(Option<&'a str>);
 
 impl Display for HelpLine<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self.0 {
-            Some(help) => write!(f, "\nhelp: {}", Escaped(help)),
-            None => Ok(()),
+        // Indented lines are code for the user to copy. Any other line break is escaped.
+        let mut start = "\nhelp: ";
+        for line in self.0.iter().flat_map(|help| help.split(CODE_LINE)) {
+            write!(f, "{start}{}", Escaped(line))?;
+            start = CODE_LINE;
         }
+        Ok(())
     }
 }
 

@@ -34,7 +34,7 @@ pub fn to_tensor(value: &Json, dtype: DType, expected: &Shape) -> Result<Tensor,
 }
 
 /// Returns the shape of nested lists, and their elements in row-major order.
-fn flatten(value: &Json) -> Result<(Vec<usize>, Vec<&Json>), String> {
+pub fn flatten(value: &Json) -> Result<(Vec<usize>, Vec<&Json>), String> {
     let mut shape = Vec::new();
     let mut level = vec![value];
     while let Some(Json::Array(first)) = level.first() {

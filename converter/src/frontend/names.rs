@@ -1,8 +1,12 @@
 //! Lists node names in messages, and suggests corrections for misspelt ones.
 
+use std::collections::HashSet;
 use std::fmt::Display;
 
 use strsim::normalized_levenshtein;
+use tflc_ir::Graph;
+
+use super::ImportOptions;
 
 const MAX_LISTED_NAMES: usize = 8;
 const MAX_SUGGESTIONS: usize = 3;
@@ -20,6 +24,20 @@ pub fn quoted_list(names: impl IntoIterator<Item = impl Display>) -> String {
         0 => quoted.join(", "),
         more => format!("{} and {more} more", quoted.join(", ")),
     }
+}
+
+/// Tells a user who has named some inputs about the others that the graph has.
+pub fn note_on_further_inputs(graph: &Graph, options: &ImportOptions) -> Option<String> {
+    let named: HashSet<_> = options.inputs.iter().map(|input| &input.name).collect();
+    let mut unnamed: Vec<_> = graph.inputs().iter().map(|input| &input.name).collect();
+    unnamed.retain(|name| !named.contains(name));
+    if named.is_empty() || unnamed.is_empty() {
+        return None;
+    }
+    Some(format!(
+        "the model also needs {} as input; --constant would pin a value",
+        quoted_list(unnamed)
+    ))
 }
 
 /// Suggests the `names` that are most similar to one that was not found.

@@ -7,11 +7,14 @@ use encoding_rs::{Encoding, UTF_8};
 
 use crate::frontend::file::GIT_LFS_POINTER;
 use crate::frontend::{ImportError, protobuf};
+use crate::keras;
 use crate::onnx;
 use crate::tensorflow::{self, Container};
 
 pub(super) enum Format<'a> {
     Tflite,
+    KerasHdf5,
+    KerasArchive,
     Onnx,
     /// Comes with the `.tflite` file that the array holds.
     CArray(Vec<u8>),
@@ -23,19 +26,23 @@ pub(super) enum Format<'a> {
 /// How much of a file's start is searched for telltale words and control characters.
 const HEAD_BYTES: usize = 4096;
 
-const EXPORT_KERAS: &str = "export a SavedModel and convert that folder: \
-    keras.models.load_model(PATH).export(\"saved_model\")";
 const EXPORT_PYTORCH: &str = "load it into its model in Python, and convert the ONNX file from \
     these two lines: `example = (torch.randn(1, 3, 224, 224),)` and \
     `torch.onnx.export(model.eval(), example, \"model.onnx\")`";
 const SAVE_AS_UTF_8: &str = "save it as UTF-8";
 const UNPACK: &str = "unpack it, and convert the model inside";
 const SUPPORTED_FORMATS: &str =
-    "tflc reads GraphDefs, MetaGraphs, SavedModels, ONNX and .tflite files";
+    "tflc reads GraphDefs, MetaGraphs, SavedModels, Keras, ONNX and .tflite files";
 
 pub(super) fn detect(bytes: &[u8]) -> Result<Format<'_>, ImportError> {
     if bytes.get(4..8) == Some(b"TFL3") {
         return Ok(Format::Tflite);
+    }
+    if bytes.starts_with(keras::HDF5_SIGNATURE) {
+        return Ok(Format::KerasHdf5);
+    }
+    if bytes.starts_with(b"PK\x03\x04") && keras::is_archive(bytes) {
+        return Ok(Format::KerasArchive);
     }
     if let Some(container) = Container::of_binary(bytes) {
         if protobuf::is_truncated(bytes) {
@@ -104,9 +111,7 @@ fn describe_text(text: &[u8]) -> ImportError {
             "an HTML or XML page",
             "if it was downloaded, use the link to the raw file",
         ),
-        [b'{', ..] if head_contains(text, "class_name") => {
-            file_is("a Keras model in JSON", EXPORT_KERAS)
-        }
+        [b'{', ..] if head_contains(text, "class_name") => keras::architecture_only(),
         [b'{', ..] => file_is("JSON", SUPPORTED_FORMATS),
         _ => file_is("text, but not a TensorFlow graph", SUPPORTED_FORMATS),
     }
@@ -114,7 +119,6 @@ fn describe_text(text: &[u8]) -> ImportError {
 
 fn describe_binary(bytes: &[u8]) -> ImportError {
     match bytes {
-        [0x89, b'H', b'D', b'F', ..] => file_is("a Keras HDF5 (.h5) model", EXPORT_KERAS),
         [b'P', b'K', 3, 4, ..] => describe_zip(bytes),
         [0x1F, 0x8B, ..] => file_is("compressed with gzip", UNPACK),
         _ if bytes.get(257..262) == Some(b"ustar") => file_is("a tar archive", UNPACK),
@@ -142,8 +146,6 @@ fn describe_binary(bytes: &[u8]) -> ImportError {
 fn describe_zip(bytes: &[u8]) -> ImportError {
     if head_contains(bytes, "data.pkl") {
         pytorch_checkpoint()
-    } else if head_contains(bytes, "metadata.json") || head_contains(bytes, "config.json") {
-        file_is("a Keras (.keras) archive", EXPORT_KERAS)
     } else {
         file_is("a zip archive", UNPACK)
     }

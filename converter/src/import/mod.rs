@@ -18,6 +18,7 @@ pub use crate::frontend::{
     Blocker, ImportError, ImportOptions, Imported, InputSpec, Layout, OperatorCounts, SourceModel,
     TfliteForm, import,
 };
+use crate::keras::{self, KerasModel};
 use crate::onnx::OnnxModel;
 use crate::tensorflow::{self, TensorFlowModel};
 
@@ -29,6 +30,10 @@ pub enum ModelFile {
 
 /// Opens a model file or a SavedModel folder.
 pub fn open(path: &Path) -> Result<ModelFile, ImportError> {
+    if keras::is_unzipped_archive(path) {
+        let model = KerasModel::from_folder(path).map_err(|error| error.in_file(path))?;
+        return Ok(ModelFile::Source(Box::new(model)));
+    }
     let path = if path.is_dir() {
         tensorflow::find_saved_model(path)?
     } else {
@@ -46,6 +51,8 @@ pub fn parse(bytes: Bytes) -> Result<ModelFile, ImportError> {
 fn decode(bytes: Bytes, path: Option<&Path>) -> Result<ModelFile, ImportError> {
     let model: Box<dyn SourceModel> = match detect::detect(&bytes)? {
         Format::Tflite => return Ok(ModelFile::Tflite(bytes.clone())),
+        Format::KerasHdf5 => Box::new(KerasModel::from_hdf5(bytes.clone())?),
+        Format::KerasArchive => Box::new(KerasModel::from_archive(bytes.clone())?),
         Format::Onnx => Box::new(OnnxModel::decode(bytes.clone(), path)?),
         Format::CArray(file) => return Ok(ModelFile::Tflite(file.into())),
         Format::TensorFlowBinary(container) => {

@@ -25,7 +25,6 @@ mod sources;
 mod text;
 mod walk;
 
-use std::collections::HashSet;
 use std::path::PathBuf;
 
 use bytes::Bytes;
@@ -37,7 +36,7 @@ use tflc_ir::Graph;
 
 use crate::builder::cleanup;
 use crate::builder::lstm::LstmForm;
-use crate::frontend::names::quoted_list;
+use crate::frontend::names::{note_on_further_inputs, quoted_list};
 use crate::frontend::{ImportError, ImportOptions, OperatorCounts, SourceModel, Translation};
 
 impl SourceModel for TensorFlowModel {
@@ -109,14 +108,6 @@ fn notes_on_ports(graph: &Graph, entry: &Entry, options: &ImportOptions) -> Vec<
             "took {outputs} as the output; --output-node picks others"
         ));
     }
-    let named: HashSet<_> = options.inputs.iter().map(|input| &input.name).collect();
-    let mut unnamed: Vec<_> = graph.inputs().iter().map(|input| &input.name).collect();
-    unnamed.retain(|name| !named.contains(name));
-    if !named.is_empty() && !unnamed.is_empty() {
-        notes.push(format!(
-            "the model also needs {} as input; --constant would pin a value",
-            quoted_list(unnamed)
-        ));
-    }
+    notes.extend(note_on_further_inputs(graph, options));
     notes
 }

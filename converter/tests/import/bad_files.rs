@@ -19,8 +19,8 @@ fn other_formats_are_named_with_what_to_do() {
     assert_refused("", &["empty"]);
     let lfs_pointer = "version https://git-lfs.github.com/spec/v1\noid sha256:0\n";
     assert_refused(lfs_pointer, &["Git LFS", "git lfs pull"]);
-    assert_refused(*b"\x89HDF\r\n\x1a\n\0\0", &[".h5", ".export("]);
-    assert_refused(*b"PK\x03\x04\0\0metadata.json", &[".keras", ".export("]);
+    assert_refused(*b"\x89HDF\r\n\x1a\n\0\0", &["damaged or truncated"]);
+    assert_refused(*b"PK\x03\x04\0\0metadata.json", &[".keras", "truncated"]);
     assert_refused(
         *b"PK\x03\x04\0\0archive/data.pkl",
         &["PyTorch", "torch.onnx.export(model.eval()"],

@@ -25,11 +25,18 @@ pub fn program_names() -> Vec<String> {
 
 /// Converts a model to the bytes of a float `.tflite` file.
 pub fn convert(file: &ModelFile, options: &ImportOptions) -> Result<Vec<u8>, Error> {
+    convert_by(&Recipe::default(), file, options)
+}
+
+pub fn convert_by(
+    recipe: &Recipe,
+    file: &ModelFile,
+    options: &ImportOptions,
+) -> Result<Vec<u8>, Error> {
     let mut pipeline = Pipeline::default();
-    let recipe = Recipe::default();
     let module = pipeline.import(file, options)?.module;
-    let module = pipeline.legalize(module, &recipe)?;
-    let (module, _) = pipeline.quantize(module, &recipe, Calibration::None, &|_, _, _| {
+    let module = pipeline.legalize(module, recipe)?;
+    let (module, _) = pipeline.quantize(module, recipe, Calibration::None, &|_, _, _| {
         ControlFlow::Continue(())
     })?;
     let mut bytes = Vec::new();

@@ -30,9 +30,9 @@ pub struct Args {
     /// A SavedModel
     #[arg(long, value_name = "DIR", group = "source")]
     pub saved_model_dir: Option<PathBuf>,
-    /// Refused: only Keras can build the graph of a Keras file
+    /// A Keras model, as .h5 or .keras
     #[arg(long, value_name = "FILE", group = "source")]
-    keras_model_file: Option<PathBuf>,
+    pub keras_model_file: Option<PathBuf>,
     /// The tags of the SavedModel's MetaGraph (default: serve)
     #[arg(long, value_name = "A,B")]
     pub saved_model_tag_set: Option<String>,

@@ -11,18 +11,13 @@ use super::flags::{Args, OperatorSet, Switch};
 const V1_DEFAULT_SIGNATURE: &str = "serving_default";
 
 pub fn model_path(args: &Args) -> Result<&Path> {
-    if let Some(path) = args
-        .graph_def_file
-        .as_ref()
-        .or(args.saved_model_dir.as_ref())
-    {
-        return Ok(path);
-    }
-    let cause = "--keras_model_file cannot be honoured: a Keras file holds no graph, and only \
-                 Keras can build one";
-    let help = "run keras.models.load_model(path).export(\"saved_model\"), and give \
-                --saved_model_dir=saved_model";
-    Err(Error::usage(cause).help(help))
+    let sources = [
+        &args.graph_def_file,
+        &args.saved_model_dir,
+        &args.keras_model_file,
+    ];
+    let path = sources.into_iter().find_map(Option::as_deref);
+    path.ok_or_else(|| Error::usage("no model is named"))
 }
 
 pub fn model_options(args: &Args) -> Result<ModelOptions> {

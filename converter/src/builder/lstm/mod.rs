@@ -17,6 +17,7 @@ mod unrolled;
 use cell::Cell;
 use loop_view::LoopView;
 use tflc_ir::{Dim, GraphId, Module, NodeId, Op, Origin, Shape, Tensor, ValueId};
+pub use unrolled::is_worth_unrolling;
 
 use super::{Builder, Result};
 use crate::frontend::ImportOptions;

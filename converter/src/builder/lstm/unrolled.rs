@@ -28,6 +28,11 @@ pub(super) fn is_worthwhile(layer: &Layer) -> bool {
         return false;
     };
     let recurrent_bytes = GATE_COUNT * layer.cell.units * layer.cell.units * size_of::<f32>();
+    is_worth_unrolling(steps, recurrent_bytes)
+}
+
+/// Whether a recurrent layer of at least one step is faster unrolled than as a loop.
+pub fn is_worth_unrolling(steps: usize, recurrent_bytes: usize) -> bool {
     steps <= MAX_STEPS && (steps - 1) * recurrent_bytes <= MAX_PACKED_BYTES
 }
 

@@ -1,0 +1,25 @@
+//! Lowers the functions that a functional model records in place of layers.
+//!
+//! A row names the same function in up to three forms:
+//!
+//! | Name | From | Settings |
+//! |---|---|---|
+//! | `ops.Sum` | `keras.ops` in Keras 3 | The operation's config |
+//! | `tf.reduce_sum` | `TFOpLambda` in TensorFlow 2.4 and later | Keyword arguments |
+//! | `tf.Sum` | `TensorFlowOpLayer` in TensorFlow 1.14 to 2.3 | Constant operands, and attributes |
+
+mod elementwise;
+mod indexing;
+mod movement;
+mod neural;
+mod reductions;
+
+use super::lowering::Lowering;
+
+pub const TABLES: &[&[Lowering]] = &[
+    elementwise::TABLE,
+    indexing::TABLE,
+    movement::TABLE,
+    neural::TABLE,
+    reductions::TABLE,
+];

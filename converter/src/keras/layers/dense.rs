@@ -1,0 +1,73 @@
+//! Dense layers and embeddings.
+
+use tflc_ir::op::Reduce;
+
+use super::activation::activate;
+use crate::builder::Result;
+use crate::builder::expr::Val;
+use crate::builder::ops::einsum::einsum;
+use crate::builder::ops::matmul::{self, MatMulSpec, matmul};
+use crate::keras::call::{Call, Masked, expect_size};
+use crate::keras::lowering::{Lowering, many, one};
+
+pub const TABLE: &[Lowering] = &[
+    one("Dense", |call| dense(call, call.weight("kernel"))).keeps_mask(),
+    one("TernaryDense", ternary_dense).keeps_mask(),
+    one("EinsumDense", einsum_dense).ignores("output_shape bias_axes"),
+    many("Embedding", embedding).ignores("sparse"),
+    many("ReversibleEmbedding", reversible_embedding)
+        .takes("x|inputs reverse")
+        .ignores("tie_weights reverse_dtype logit_soft_cap mask_zero output_dim"),
+];
+
+/// `x` times a kernel of the shape `[inputs, outputs]`.
+pub fn project<'a>(x: Val<'a>, kernel: Val<'a>) -> Result<Val<'a>> {
+    matmul(x, kernel, MatMulSpec::default())
+}
+
+fn dense<'a>(call: Call<'a>, kernel: Val<'a>) -> Result<Val<'a>> {
+    expect_size(call, "units", kernel, 1)?;
+    activate(call, call.add_bias(project(call.floats(), kernel)?))
+}
+
+/// Without a threshold, the weights are scaled by their mean magnitude, as in BitNet b1.58.
+fn ternary_dense(call: Call) -> Result<Val> {
+    let kernel = call.weight("kernel");
+    let magnitudes = kernel.abs();
+    let mean = magnitudes.reduce_all(Reduce::Mean);
+    let ternary = match call.optional::<f32>("threshold") {
+        Some(threshold) => kernel.sign().when(magnitudes.greater(threshold), 0.0),
+        None => kernel.sign().when(magnitudes.greater(mean * 0.5), 0.0) * mean,
+    };
+    dense(call, ternary)
+}
+
+/// The stored bias already has the shape in which it broadcasts.
+fn einsum_dense(call: Call) -> Result<Val> {
+    let operands = [call.floats(), call.weight("kernel")];
+    let product = einsum(call.required("equation")?, &operands)?;
+    activate(call, call.add_bias(product))
+}
+
+fn embedding(call: Call) -> Result<Vec<Masked>> {
+    let ids = call.input();
+    let table = call.weight("embeddings");
+    expect_size(call, "output_dim", table, 1)?;
+    let mask = call.get("mask_zero", false).then(|| ids.not_equal(0));
+    let vectors = table.gather(ids.to_i32_or_i64(), 0);
+    Ok(vec![Masked::new(vectors, mask)])
+}
+
+fn reversible_embedding(call: Call) -> Result<Vec<Masked>> {
+    if !call.get("reverse", false) {
+        return embedding(call);
+    }
+    let mut logits = match call.optional_weight("reverse_embeddings") {
+        Some(kernel) => project(call.floats(), kernel)?,
+        None => matmul::dense(call.floats(), call.weight("embeddings")),
+    };
+    if let Some(cap) = call.optional::<f32>("logit_soft_cap") {
+        logits = (logits / cap).tanh() * cap;
+    }
+    Ok(vec![logits.into()])
+}

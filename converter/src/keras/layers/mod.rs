@@ -1,0 +1,39 @@
+//! Lowers Keras's layers. Each file has a table of [`Lowering`]s, by the name of the class.
+
+pub mod activation;
+pub mod attention;
+mod audio;
+mod cells;
+pub mod convolution;
+mod dense;
+pub mod features;
+pub mod images;
+mod lookup;
+mod merging;
+pub mod normalization;
+pub mod pooling;
+mod recurrent;
+mod regularization;
+pub mod reshaping;
+mod scan;
+mod wrappers;
+
+use super::lowering::Lowering;
+
+pub const TABLES: &[&[Lowering]] = &[
+    activation::TABLE,
+    attention::TABLE,
+    audio::TABLE,
+    convolution::TABLE,
+    dense::TABLE,
+    features::TABLE,
+    images::TABLE,
+    lookup::TABLE,
+    merging::TABLE,
+    normalization::TABLE,
+    pooling::TABLE,
+    recurrent::TABLE,
+    regularization::TABLE,
+    reshaping::TABLE,
+    wrappers::TABLE,
+];

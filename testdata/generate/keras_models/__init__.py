@@ -1,0 +1,1 @@
+"""Small Keras models that cover each layer across its options."""
