@@ -7,8 +7,25 @@ cd "$(dirname "$0")/.."
 tflc=${TFLC:-target/release/tflc}
 seconds=${1:-600}
 targets=("${@:2}")
-[ $# -gt 1 ] || targets=(graph text_graph checkpoint tflite arrays recipe statistics)
+[ $# -gt 1 ] || targets=(graph text_graph checkpoint keras keras_members tflite arrays recipe statistics)
 small=testdata/quantized/branch_never_taken
+
+# Seeds the target $1 with the small Keras files, whole or as their members in one file.
+seed_keras() {
+    local models count=0
+    models=$(mktemp -d)
+    unzip -q testdata/keras.zip -d "$models"
+    find "$models" -name 'model.*' -size -64k | while read -r file; do
+        if [ "$1" = keras ]; then
+            cp "$file" "$2/$((count += 1))"
+        elif [[ $file == *.keras ]]; then
+            for member in metadata.json config.json model.weights.h5; do
+                unzip -p "$file" $member && printf '\0'
+            done >"$2/$((count += 1))"
+        fi
+    done
+    rm -r "$models"
+}
 
 # Fills the folder $2 with the first inputs of the target $1.
 seed() {
@@ -26,6 +43,7 @@ seed() {
             "$tflc" convert "$model" -o "$corpus/$count.int8" --quantize int8 \
                 --calibration "${model%/*}/samples.npz" >/dev/null 2>&1 || true
         done ;;
+    keras | keras_members) seed_keras "$1" "$corpus" ;;
     arrays) cp $small/samples.npz "$corpus" && unzip -oq $small/samples.npz -d "$corpus" ;;
     recipe) cp fuzz/recipe.toml "$corpus" ;;
     statistics)

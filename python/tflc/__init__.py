@@ -1,7 +1,7 @@
 """Converts TensorFlow graphs to quantized TFLite models, and runs, checks and debugs them.
 
 Each function does what the `tflc` command of its name does, and keyword arguments mean what the
-command's flags mean. A model is a path, or the bytes of a GraphDef or a .tflite file. Data is a
+command's flags mean. A model is a path, or the bytes of a model that is one file. Data is a
 path, an array or a dict of arrays with the samples along axis 0, or a `representative_dataset`.
 """
 
