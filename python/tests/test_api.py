@@ -72,6 +72,13 @@ def test_every_form_of_data_gives_the_bytes_of_the_command(calibration, quantize
     assert model == quantized.read_bytes()
 
 
+def test_a_keras_file_is_converted_from_its_path_or_its_bytes():
+    path = EXAMPLE / "model.keras"
+    model = tflc.convert(path, batch=1)
+    assert model == tflc.convert(path.read_bytes(), batch=1)
+    assert tflc.run(model, IMAGES)["logits"].shape == (12, 1, 10)
+
+
 @pytest.mark.parametrize("form", [Path, str, np.load, lambda path: list(np.load(path)["image"])])
 def test_max_samples_spreads_over_data_of_known_length(form, tmp_path):
     command("run", MODEL, "--data", CALIBRATION, "--max-samples=3", "-o", tmp_path / "out.npz")

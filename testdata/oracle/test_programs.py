@@ -35,7 +35,11 @@ def convert(folder, record, out):
 def test_program(folder, kernels, tmp_path):
     record = json.loads((folder / "record.json").read_text())
     convert(folder, record, tmp_path / "model.tflite")
-    interpreter = Interpreter(str(tmp_path / "model.tflite"), experimental_op_resolver_type=kernels)
+    replay(tmp_path / "model.tflite", record, kernels)
+
+
+def replay(model, record, kernels):
+    interpreter = Interpreter(str(model), experimental_op_resolver_type=kernels)
     for call in record["calls"]:
         runner = interpreter.get_signature_runner(call["signature"])
         results = runner(**{name: array(call["inputs"][name]) for name in runner.get_input_details()})

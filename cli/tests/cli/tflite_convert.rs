@@ -18,6 +18,18 @@ fn plain_flags_give_the_file_of_convert() {
 }
 
 #[test]
+fn a_keras_file_is_taken() {
+    let sandbox = Sandbox::new();
+    let expected = sandbox.convert("model.keras");
+    sandbox.write("out.tflite", "");
+    sandbox.expect(
+        0,
+        "tflite_convert --keras_model_file=model.keras --output_file=out.tflite",
+    );
+    assert!(sandbox.read("out.tflite") == expected);
+}
+
+#[test]
 fn a_flag_that_cannot_be_honoured_says_why() {
     let sandbox = Sandbox::new();
     for (flags, cause) in [

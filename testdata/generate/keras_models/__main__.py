@@ -122,7 +122,7 @@ def main() -> int:
         suffixes = ("keras",) if options.older else recipe.suffixes
         try:
             files = record(recipe, Case(keras, (major, minor)), suffixes)
-        except Exception:
+        except (AttributeError, TypeError, ValueError):
             print(name, traceback.format_exc(limit=3)[-900:], file=sys.stderr)
             failures += 1
             continue

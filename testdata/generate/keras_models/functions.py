@@ -44,7 +44,7 @@ def tf_arrays(c: Case) -> Any:
     import tensorflow as tf
 
     x, y, image = c.floats(3, 4), c.floats(3, 4), c.floats(4, 4, 4)
-    names = "sum mean max min prod std variance logsumexp".split()
+    names = ["sum", "mean", "max", "min", "prod", "std", "variance", "logsumexp"]
     outputs = [getattr(tf.math, f"reduce_{name}")(x, axis=1) for name in names]
     outputs += [tf.reduce_mean(x, [1, 2], True), tf.norm(x, axis=-1), tf.argmax(x, 1)]
     outputs += [tf.argmin(x, -1, tf.int32), tf.cumsum(x, 1, exclusive=True), tf.math.top_k(x, 2)]
@@ -166,3 +166,35 @@ def ops_arrays(c: Case) -> Any:
     outputs += [ops.max_pool(image, 2), ops.average_pool(image, 3, 2, "same")]
     outputs += [ops.conv(image, c.normal(2, 2, 4, 1)), ops.depthwise_conv(x, c.normal(2, 4, 1))]
     return [*outputs, ops.dot_product_attention(image, image, image, is_causal=True)]
+
+
+@case(since=(3, 0), suffixes=("keras",))
+def ops_matrices(c: Case) -> Any:
+    ops = c.keras.ops
+    x, vector = c.floats(3, 3), c.floats(3)
+    wave = c.floats(12)
+    square = x @ ops.swapaxes(x, 1, 2) + np.eye(3, dtype="float32")
+    outputs = [ops.inv(square), ops.det(square), ops.cholesky(square), ops.solve(square, x)]
+    outputs += [ops.solve_triangular(square, x, True), ops.cross(vector, vector[:, ::-1])]
+    outputs += [ops.diagonal(x, 1, 1, 2), ops.trace(x, 0, 1, 2), ops.extract_sequences(wave, 4, 3)]
+    outputs += [ops.stft(wave, 6, 4, 8), ops.stft(wave, 5, 4, 8, "hamming", False), ops.rfft(wave)]
+    return [*outputs, ops.fft((wave, wave)), ops.fft2((x, square)), ops.irfft((vector, vector))]
+
+
+@case(since=(3, 0), suffixes=("keras",))
+def ops_others(c: Case) -> Any:
+    ops = c.keras.ops
+    x, y, tokens = c.floats(3, 4, batch_size=2), c.floats(3, 4, batch_size=2), c.tokens()
+    image = c.given(c.rng.uniform(size=(2, 3, 4, 3)).astype("float32"))
+    outputs = [ops.fmod(x, 0.7), ops.heaviside(x, y), ops.cbrt(x), ops.ptp(x, 1), ops.fliplr(x)]
+    outputs += [ops.bitwise_and(tokens, 6), ops.bitwise_or(tokens, 2), ops.bitwise_xor(tokens, 3)]
+    outputs += [ops.cast(ops.isclose(x, y, atol=0.5), "int32"), ops.digitize(x, np.float32([0, 1]))]
+    outputs += [ops.cast(ops.saturate_cast(x * 200, "uint8"), "int32"), ops.multi_hot(tokens, 6)]
+    outputs += [ops.slice_update(x, [0, 1, 0], y[:, :1]), ops.scatter_update(x, [[1], [0]], y)]
+    outputs += [ops.segment_sum(x, np.int32([2, 0]), 3), ops.outer(x[:, 0], y[:, 1])]
+    outputs.append(ops.batch_normalization(x, c.normal(3), abs(c.normal(3)), 1, c.normal(3)))
+    outputs += [ops.image.rgb_to_hsv(image), ops.image.hsv_to_rgb(image)]
+    outputs.append(ops.image.pad_images(image, 1, 0, 0, target_width=5))
+    outputs.append(ops.image.crop_images(image, 1, None, 0, 1, target_width=2))
+    outputs.append(ops.separable_conv(image, c.normal(2, 2, 3, 1), c.normal(1, 1, 3, 2)))
+    return [*outputs, ops.conv_transpose(image, c.normal(2, 2, 1, 3), 2)]

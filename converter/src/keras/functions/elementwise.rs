@@ -8,6 +8,7 @@ use tflc_ir::op::{Binary, Unary};
 use crate::builder::Result;
 use crate::builder::expr::Val;
 use crate::builder::ops::arithmetic::{self, round, zero_where_zero};
+use crate::builder::ops::search::bucketize;
 use crate::builder::ops::{elementary, logic};
 use crate::keras::call::Call;
 use crate::keras::lowering::{Lowering, binary, one, unary};
@@ -40,6 +41,40 @@ pub const TABLE: &[Lowering] = &[
         x.binary(Binary::SquaredDifference, y)
     }),
     binary("ops.Arctan2 tf.atan2 tf.Atan2", elementary::atan2).takes("x y|x"),
+    binary("ops.Fmod", arithmetic::truncate_mod),
+    binary("ops.Heaviside", |x, y| {
+        x.greater(0).to_f32().when(x.not_equal(0), y.to_f32())
+    }),
+    binary("ops.BitwiseAnd", arithmetic::bitwise_and),
+    binary("ops.BitwiseOr", arithmetic::bitwise_or),
+    binary("ops.BitwiseXor", |x, y| x.binary(Binary::BitwiseXor, y)),
+    binary("ops.RightShift ops.BitwiseRightShift", |x, y| {
+        x.binary(Binary::RightShift, y)
+    }),
+    unary("ops.BitwiseNot ops.BitwiseInvert", arithmetic::bitwise_not),
+    unary("ops.Cbrt", |x| {
+        x.abs().binary(Binary::Pow, 1.0 / 3.0) * x.sign()
+    }),
+    one("ops.Isclose", |call| {
+        call.forbid("equal_nan")?;
+        let [x, y] = call.pair("x", "y").map(Val::to_f32);
+        let tolerance = y.abs() * call.get("rtol", 1e-5f32) + call.get("atol", 1e-8f32);
+        Ok((x - y).abs().less_equal(tolerance) | x.equal(y))
+    })
+    .takes("x y rtol atol"),
+    one("ops.SaturateCast tf.dtypes.saturate_cast", |call| {
+        let x = call.input();
+        let dtype: DType = call.required("dtype")?;
+        match dtype.integer_range() {
+            Some((low, high)) if dtype.size() < 4 => Ok(x.to_f32().clamp(low, high).cast(dtype)),
+            Some(_) => Err(call.unsupported_value("dtype")),
+            None => Ok(x.cast(dtype)),
+        }
+    }),
+    one("ops.Digitize", |call| {
+        bucketize(call.floats(), call.required("bins")?)
+    })
+    .takes("x bins"),
     binary("ops.Hypot", |x, y| (x.square() + y.square()).sqrt()),
     binary("ops.Logaddexp", |x, y| {
         x.max(y) + elementary::log1p((-(x - y).abs()).exp())

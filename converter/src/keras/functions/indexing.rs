@@ -1,12 +1,13 @@
 //! Subscripts, slices and gathers.
 
-use tflc_ir::ensure;
 use tflc_ir::limits::MAX_RANK;
 use tflc_ir::op::SliceMasks;
+use tflc_ir::{Op, ensure};
 
 use crate::builder::Result;
 use crate::builder::expr::Val;
 use crate::builder::ops::gather::{GatherSpec, OutOfBounds, gather, gather_nd};
+use crate::builder::ops::scatter::{ScatterKind, ScatterSpec, scatter, scatter_nd};
 use crate::builder::ops::slice::{SliceSpec, strided_slice};
 use crate::keras::call::Call;
 use crate::keras::json::{Json, class_of};
@@ -45,6 +46,31 @@ pub const TABLE: &[Lowering] = &[
         Ok(take(x, call.tensor("indices"), x.axis(axis)? as i32))
     })
     .takes("x indices"),
+    one("ops.SliceUpdate", |call| {
+        let [x, update] = call.pair("x", "update");
+        let operands = [x, update, call.tensor("start").to_i32()];
+        Ok(call.cx.op(Op::DynamicUpdateSlice, &operands))
+    })
+    .takes("x start update"),
+    one("ops.ScatterUpdate tf.tensor_scatter_nd_update", |call| {
+        let [x, updates] = call.pair("x", "updates");
+        let spec = ScatterSpec {
+            kind: ScatterKind::Replace,
+            out_of_bounds: OutOfBounds::Error,
+        };
+        scatter(x, call.tensor("indices"), updates, spec)
+    })
+    .takes("x indices updates"),
+    one("ops.Scatter tf.scatter_nd", |call| {
+        let shape = call.tensor("shape").to_i32();
+        scatter_nd(
+            call.input(),
+            call.tensor("updates"),
+            shape,
+            OutOfBounds::Error,
+        )
+    })
+    .takes("x updates"),
     one("ops.TakeAlongAxis", take_along_axis).takes("x indices"),
 ];
 

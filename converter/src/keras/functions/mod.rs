@@ -9,7 +9,9 @@
 //! | `tf.Sum` | `TensorFlowOpLayer` in TensorFlow 1.14 to 2.3 | Constant operands, and attributes |
 
 mod elementwise;
+mod images;
 mod indexing;
+mod matrices;
 mod movement;
 mod neural;
 mod reductions;
@@ -18,7 +20,9 @@ use super::lowering::Lowering;
 
 pub const TABLES: &[&[Lowering]] = &[
     elementwise::TABLE,
+    images::TABLE,
     indexing::TABLE,
+    matrices::TABLE,
     movement::TABLE,
     neural::TABLE,
     reductions::TABLE,

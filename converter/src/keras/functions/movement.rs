@@ -117,6 +117,12 @@ pub const TABLE: &[Lowering] = &[
     .takes("x shift axis"),
     one("tf.pad tf.Pad tf.PadV2 tf.MirrorPad", pad).takes("x paddings constant_values"),
     one("ops.Pad", pad).takes("x constant_values paddings|pad_width"),
+    one("ops.Fliplr", |call| {
+        movement::reverse(call.input(), call.cx.ints(&[1]))
+    }),
+    one("ops.Flipud", |call| {
+        movement::reverse(call.input(), call.cx.ints(&[0]))
+    }),
     one("ops.Diff", difference),
     one("ops.Tril", |call| {
         Ok(call.input().when(diagonals(call).less_equal(0), 0))

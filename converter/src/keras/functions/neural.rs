@@ -1,6 +1,6 @@
-//! Activations, products and image operations.
+//! Activations, normalizations and products.
 
-use tflc_ir::op::{Padding, Unary};
+use tflc_ir::op::{Reduce, Unary};
 use tflc_ir::{Op, ensure};
 
 use super::elementwise::in_requested_type;
@@ -10,15 +10,13 @@ use crate::builder::ops::activation::{leaky_relu, softmax};
 use crate::builder::ops::einsum::{AxisPair, DotSpec, dot_general, einsum};
 use crate::builder::ops::matmul::{MatMulSpec, matmul};
 use crate::builder::ops::normalization::bias_add;
-use crate::builder::ops::patches::extract_patches;
-use crate::builder::ops::resize::{Coordinates, Interpolation};
 use crate::keras::call::Call;
 use crate::keras::json::Json;
 use crate::keras::layers::activation::{self, along};
-use crate::keras::layers::convolution::{Geometry, widened};
 use crate::keras::layers::features::one_hot;
-use crate::keras::layers::images::{Method, resize};
-use crate::keras::layers::normalization::{EPSILON, L2_EPSILON, l2_normalize};
+use crate::keras::layers::normalization::{
+    EPSILON, L2_EPSILON, Moments, l2_normalize, normalize_by,
+};
 use crate::keras::lowering::{Lowering, one};
 use crate::keras::model::snake_case;
 
@@ -128,44 +126,21 @@ pub const TABLE: &[Lowering] = &[
     .takes("x y"),
     one("ops.OneHot tf.one_hot tf.OneHot", encode_one_hot)
         .takes("x depth|num_classes on_value off_value"),
-    one(
-        "ops.DepthToSpace tf.depth_to_space tf.DepthToSpace",
-        |call| {
-            let block = call.positive("block_size")?;
-            on_images(call, |x| Ok(x.unary(Op::DepthToSpace { block })))
-        },
-    ),
-    one(
-        "ops.SpaceToDepth tf.space_to_depth tf.SpaceToDepth",
-        |call| {
-            let block = call.positive("block_size")?;
-            on_images(call, |x| Ok(x.unary(Op::SpaceToDepth { block })))
-        },
-    ),
-    one("ops.ExtractPatches tf.image.extract_patches", patches)
-        .takes("x size|sizes dilation_rate|rates"),
-    one("ops.RGBToGrayscale tf.image.rgb_to_grayscale", |call| {
-        // These are the weights of ITU-R BT.601.
-        let weights = call.cx.matrix([3, 1], |row, _| [0.2989, 0.587, 0.114][row]);
-        on_images(call, |x| matmul(x, weights, MatMulSpec::default()))
-    }),
-    one("tf.image.resize", |call| {
-        call.forbid("preserve_aspect_ratio")?;
-        let antialias = call.get("antialias", false);
-        let method = Method::named(call.get("method", "bilinear"), antialias)?;
-        resize(call.input(), call.tensor("size").to_i32(), method)
+    one("ops.MultiHot", |call| {
+        let hot = encode_one_hot(call)?;
+        Ok(hot.reduce(Reduce::Max, &[usize::from(call.input().rank()? > 1)]))
     })
-    .takes("x size"),
-    one(
-        "tf.ResizeBilinear tf.compat.v1.image.resize_bilinear",
-        |call| old_resize(call, Interpolation::Bilinear),
-    )
-    .takes("x size"),
-    one(
-        "tf.ResizeNearestNeighbor tf.compat.v1.image.resize_nearest_neighbor",
-        |call| old_resize(call, Interpolation::Nearest),
-    )
-    .takes("x size"),
+    .takes("x depth|num_classes"),
+    one("ops.BatchNorm", |call| {
+        let x = call.floats();
+        let statistics = Moments {
+            mean: call.tensor("mean").to_f32(),
+            variance: call.tensor("variance").to_f32(),
+        };
+        let [gamma, beta] = ["scale", "offset"].map(|key| call.optional_tensor(key));
+        normalize_by(statistics, call, x, gamma, beta)
+    })
+    .takes("x mean variance offset scale"),
 ];
 
 fn gelu(call: Call, is_approximate_by_default: bool) -> Val {
@@ -233,37 +208,4 @@ fn encode_one_hot(call: Call) -> Result<Val> {
     let on = on.unwrap_or(call.cx.int(1)).cast(dtype);
     let off = off.unwrap_or(call.cx.int(0)).cast(dtype);
     Ok(in_requested_type(call, on.when(hot.greater(0.0), off)))
-}
-
-fn on_images<'a>(
-    call: Call<'a>,
-    function: impl FnOnce(Val<'a>) -> Result<Val<'a>>,
-) -> Result<Val<'a>> {
-    let x = call.layout().to_channels_last(call.input(), 4);
-    Ok(call.layout().restore(function(x)?, 4))
-}
-
-fn patches(call: Call) -> Result<Val> {
-    let size = call.spatial("size", 2)?;
-    let mut geometry = Geometry::read(call, 2)?;
-    geometry.padding = call.get("padding", Padding::Valid);
-    if call.json("strides").is_null() {
-        geometry.strides.clone_from(&size);
-    }
-    on_images(call, |x| {
-        extract_patches(x, &geometry.window(), widened(&size))
-    })
-}
-
-fn old_resize(call: Call, interpolation: Interpolation) -> Result<Val> {
-    let has_half_pixels = call.get("half_pixel_centers", false);
-    let coordinates = if call.get("align_corners", false) {
-        Coordinates::AlignCorners
-    } else if has_half_pixels {
-        Coordinates::HalfPixel
-    } else {
-        Coordinates::Asymmetric
-    };
-    let method = Method::plain(interpolation, coordinates);
-    resize(call.input(), call.tensor("size").to_i32(), method)
 }

@@ -8,6 +8,7 @@ use crate::builder::Result;
 use crate::builder::expr::Val;
 use crate::builder::ops::reduction::{self, ScanSpec};
 use crate::builder::ops::search::top_k;
+use crate::builder::ops::segment::segment_reduce;
 use crate::keras::call::{Call, Masked, unmasked};
 use crate::keras::layers::activation::along;
 use crate::keras::layers::normalization::moments;
@@ -101,6 +102,21 @@ pub const TABLE: &[Lowering] = &[
         })
     }),
     one("ops.Median", median),
+    one("ops.Ptp", |call| {
+        let x = call.input();
+        Ok(reduce(call, Reduce::Max, x)? - reduce(call, Reduce::Min, x)?)
+    }),
+    one("ops.SegmentSum", |call| {
+        let count = call.cx.size(call.positive("num_segments")?);
+        Ok(segment_reduce(
+            Reduce::Sum,
+            call.input(),
+            call.tensor("ids").to_i32(),
+            count,
+        ))
+    })
+    .takes("x ids")
+    .ignores("sorted"),
 ];
 
 /// Booleans are added as integers.

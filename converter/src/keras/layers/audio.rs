@@ -25,8 +25,7 @@ pub const TABLE: &[Lowering] = &[
 
 fn mel_spectrogram(call: Call) -> Result<Val> {
     let length = call.positive("fft_length")?;
-    let frames = centred_frames(call.floats(), length, call.positive("sequence_stride")?)?;
-    let magnitudes = rfft(frames * window(call, length)?, length)?.unary(Unary::ComplexAbs);
+    let magnitudes = short_time_spectra(call, true)?.unary(Unary::ComplexAbs);
     let powers = pow(magnitudes, call.cx.float(call.get("mag_exp", 2.0)));
     let mut mel = project(powers, mel_filters(call, length / 2 + 1)?)?;
     if call.get("power_to_db", true) {
@@ -38,13 +37,26 @@ fn mel_spectrogram(call: Call) -> Result<Val> {
     mel.transpose_matrices()
 }
 
-/// Frames of a batch of signals, which are mirrored at both ends by half a frame.
-fn centred_frames(x: Val, length: usize, stride: usize) -> Result<Val> {
-    let cx = x.cx;
-    let paddings = cx.sizes(&[0, 0, length / 2, length / 2]).reshape(&[2, 2]);
-    let padded = mirror_pad(x, paddings, MirrorMode::Reflect);
-    let starts = ((padded.size(1) - length) / stride + 1).iota() * stride;
-    Ok(padded.gather(starts.expand_dims(1) + cx.size(length).iota(), 1))
+/// The complex spectra of the windowed frames of the input. To centre the frames, the signal is
+/// mirrored at both ends by half a frame.
+pub fn short_time_spectra(call: Call, is_centred: bool) -> Result<Val> {
+    let length = call.positive("fft_length")?;
+    let mut x = call.floats();
+    if is_centred {
+        let mut amounts = vec![0; 2 * x.axis(-1)?];
+        amounts.extend([length / 2; 2]);
+        let paddings = call.cx.sizes(&amounts).reshape(&[-1, 2]);
+        x = mirror_pad(x, paddings, MirrorMode::Reflect);
+    }
+    let frames = frames(x, length, call.positive("sequence_stride")?)?;
+    rfft(frames * window(call, length)?, length)
+}
+
+/// Replaces the last axis by `[frames, length]`.
+pub fn frames(x: Val, length: usize, stride: usize) -> Result<Val> {
+    let starts = ((x.size(-1) - length + stride).max(0) / stride).iota() * stride;
+    let positions = starts.expand_dims(1) + x.cx.size(length).iota();
+    Ok(x.gather(positions, x.axis(-1)? as i32))
 }
 
 /// A window of `sequence_length` elements, in the middle of a frame.
@@ -54,6 +66,9 @@ fn window(call: Call, frame_length: usize) -> Result<Val> {
         (2..=frame_length).contains(&length),
         "its window does not fit its frames"
     );
+    if call.json("window").is_null() {
+        return Ok(call.cx.float(1.0));
+    }
     let mean = match call.choice("window", &["hann", "hamming"])? {
         "hann" => 0.5,
         _ => 0.54,

@@ -48,6 +48,7 @@ pub const TABLE: &[Lowering] = &[
         function(call, Kind::Depthwise)
     })
     .takes("x kernel|filter dilation_rate|dilations"),
+    one("ops.SeparableConv", |call| function(call, Kind::Separable)).takes("x kernel pointwise"),
     one("ops.ConvTranspose", |call| function(call, Kind::Transposed)).takes("x kernel"),
 ];
 
@@ -160,8 +161,7 @@ fn layer<'a>(call: Call<'a>, kind: Kind, kernel: Val<'a>) -> Result<Val<'a>> {
     let x = call.layout().to_channels_last(call.floats(), rank + 2);
     let mut y = convolve(x, kernel, kind, &geometry)?;
     if kind == Kind::Separable {
-        let pointwise = Geometry::plain(rank, Padding::Valid);
-        y = convolve(y, call.weight("pointwise_kernel"), Kind::Full, &pointwise)?;
+        y = pointwise(y, call.weight("pointwise_kernel"))?;
     }
     activate(call, call.layout().restore(call.add_bias(y), rank + 2))
 }
@@ -170,8 +170,16 @@ fn function(call: Call, kind: Kind) -> Result<Val> {
     let kernel = call.tensor("kernel").to_f32();
     let rank = spatial_rank(kernel)?;
     let x = call.layout().to_channels_last(call.floats(), rank + 2);
-    let y = convolve(x, kernel, kind, &Geometry::read(call, rank)?)?;
+    let mut y = convolve(x, kernel, kind, &Geometry::read(call, rank)?)?;
+    if kind == Kind::Separable {
+        y = pointwise(y, call.tensor("pointwise").to_f32())?;
+    }
     Ok(call.layout().restore(y, rank + 2))
+}
+
+fn pointwise<'a>(x: Val<'a>, kernel: Val<'a>) -> Result<Val<'a>> {
+    let geometry = Geometry::plain(spatial_rank(x)?, Padding::Valid);
+    convolve(x, kernel, Kind::Full, &geometry)
 }
 
 /// `x` has its channels last.

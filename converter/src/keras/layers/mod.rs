@@ -2,7 +2,7 @@
 
 pub mod activation;
 pub mod attention;
-mod audio;
+pub mod audio;
 mod cells;
 pub mod convolution;
 mod dense;

@@ -11,6 +11,8 @@ use crate::keras::lowering::{Lowering, one};
 /// Keras's default for `backend.epsilon()`.
 pub const EPSILON: f32 = 1e-7;
 
+const BATCH_EPSILON: f32 = 1e-3;
+
 /// What `tf.math.l2_normalize` keeps the sum of squares above.
 pub const L2_EPSILON: f32 = 1e-12;
 
@@ -121,8 +123,6 @@ pub fn l2_normalize<'a>(x: Val<'a>, axes: &[usize], epsilon: f32) -> Val<'a> {
 
 fn batch_normalization(call: Call) -> Result<Val> {
     let x = call.floats();
-    let axes = call.axes(x, &[-1])?;
-    let epsilon = call.get("epsilon", 1e-3f32);
     let gamma = call.optional_weight("gamma");
     let beta = call.optional_weight("beta");
     // A model such as pix2pix keeps the statistics of the batch in inference. In tf.keras, a frozen
@@ -130,15 +130,32 @@ fn batch_normalization(call: Call) -> Result<Val> {
     let can_train = call.layer.flag("trainable", true) || call.release.is_stand_alone;
     if call.is_training && can_train {
         call.forbid("renorm")?;
+        let axes = call.axes(x, &[-1])?;
         let others: Vec<_> = (0..x.rank()?).filter(|axis| !axes.contains(axis)).collect();
-        return scale_and_shift(standardize(x, &others, epsilon), &axes, gamma, beta);
+        let y = standardize(x, &others, call.get("epsilon", BATCH_EPSILON));
+        return scale_and_shift(y, &axes, gamma, beta);
     }
-    let mut scale = (call.weight("moving_variance") + epsilon).rsqrt();
+    let stored = Moments {
+        mean: call.weight("moving_mean"),
+        variance: call.weight("moving_variance"),
+    };
+    normalize_by(stored, call, x, gamma, beta)
+}
+
+/// One multiplication and one addition, which fusion can fold into the layer before.
+pub fn normalize_by<'a>(
+    statistics: Moments<'a>,
+    call: Call<'a>,
+    x: Val<'a>,
+    gamma: Option<Val<'a>>,
+    beta: Option<Val<'a>>,
+) -> Result<Val<'a>> {
+    let mut scale = (statistics.variance + call.get("epsilon", BATCH_EPSILON)).rsqrt();
     if let Some(gamma) = gamma {
         scale = scale * gamma;
     }
-    let offset = beta.unwrap_or(x.scalar(0.0)) - call.weight("moving_mean") * scale;
-    scale_and_shift(x, &axes, Some(scale), Some(offset))
+    let offset = beta.unwrap_or(x.scalar(0.0)) - statistics.mean * scale;
+    scale_and_shift(x, &call.axes(x, &[-1])?, Some(scale), Some(offset))
 }
 
 fn layer_normalization<'a>(
