@@ -15,6 +15,7 @@ mod images;
 mod inspect;
 mod library;
 mod micro;
+mod onnx_quantized;
 mod outputs;
 mod sandbox;
 mod tflite_convert;

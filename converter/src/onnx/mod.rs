@@ -6,6 +6,7 @@
 //! | `entry`, `schedule` | Decide which nodes to translate, and in which order |
 //! | `walk` | Translates them into the builder: calls, control flow, sequences and sizes |
 //! | `ops` | Lowers the operators that take and give plain tensors |
+//! | `quantized` | Lowers the operators of quantized models |
 //!
 //! Every tensor keeps ONNX's order of axes. A convolution is wrapped in transposes, which the
 //! passes remove.
@@ -14,6 +15,7 @@ mod entry;
 mod external;
 mod model;
 mod ops;
+mod quantized;
 mod schedule;
 mod tensors;
 mod walk;

@@ -180,16 +180,21 @@ fn swish(node: Node) -> Result<Val> {
 }
 
 fn softmax(node: Node) -> Result<Val> {
-    let x = node.input(0);
-    let axis = x.axis(node.attr("axis", if node.opset < 13 { 1 } else { -1 }))?;
+    let axis = node.attr("axis", if node.opset < 13 { 1 } else { -1 });
+    softmax_in_opset(node.op, node.input(0), axis, node.opset)
+}
+
+/// Softmax, LogSoftmax or Hardmax.
+pub fn softmax_in_opset<'a>(op: &str, x: Val<'a>, axis: i64, opset: i64) -> Result<Val<'a>> {
+    let axis = x.axis(axis)?;
     let dims = x.shape();
     let trailing = &dims.dims().unwrap_or_default()[axis + 1..];
     // Before opset 13, the operator works on all axes from `axis` on together.
-    if node.opset < 13 && !trailing.iter().all(|dim| dim.is_one()) {
-        return Ok(along_rows(node.op, flatten_at(x, axis)?)?.reshape_like(x));
+    if opset < 13 && !trailing.iter().all(|dim| dim.is_one()) {
+        return Ok(along_rows(op, flatten_at(x, axis)?)?.reshape_like(x));
     }
     let rows = move_axis(x, axis as i64, -1)?;
-    move_axis(along_rows(node.op, rows)?, -1, axis as i64)
+    move_axis(along_rows(op, rows)?, -1, axis as i64)
 }
 
 fn along_rows<'a>(op: &str, x: Val<'a>) -> Result<Val<'a>> {

@@ -4,10 +4,10 @@
 //! by the meaning that they have in its opset. A node with an operand or an attribute that its
 //! lowering did not read is refused.
 
-mod activations;
+pub(super) mod activations;
 mod arithmetic;
 mod attributes;
-mod contraction;
+pub(super) mod contraction;
 pub(super) mod convolution;
 mod indexing;
 mod integers;

@@ -8,6 +8,7 @@ mod conditionals;
 mod constants;
 mod frame;
 mod loops;
+mod quantized;
 mod recurrent;
 mod repetition;
 mod sequences;
@@ -24,6 +25,7 @@ use tflc_ir::limits::{MAX_CONTROL_FLOW_NESTING, MAX_INLINED_NODES};
 use tflc_ir::{Origin, Shape, ValueId};
 use tflc_schema::onnx::{FunctionProto, GraphProto, NodeProto};
 
+use super::quantized::Meanings;
 use super::schedule::Schedule;
 use super::{OnnxModel, ops, tensors};
 use crate::builder::blockers::{Failure, Result};
@@ -43,6 +45,8 @@ struct Walker<'m> {
     visited_nodes: usize,
     /// How many calls, conditionals and loops lie around the current node.
     nesting: usize,
+    /// What the tensors of the current body stand for, if the model is quantized.
+    meanings: Meanings,
 }
 
 /// The nodes of a graph or of a function, and which of their results are wanted.
@@ -95,7 +99,9 @@ impl<'m> Walker<'m> {
         }
         let origin = self.builder().origin.clone();
         self.nesting += 1;
+        let outer_meanings = std::mem::take(&mut self.meanings);
         let results = self.run(body, frame);
+        self.meanings = outer_meanings;
         self.nesting -= 1;
         self.builder().origin = origin;
         results
@@ -131,6 +137,9 @@ impl<'m> Walker<'m> {
     }
 
     fn translate_node(&mut self, site: &Site<'m>) -> Result<Vec<Item<'m>>> {
+        if site.op == "com.microsoft.DynamicQuantizeLSTM" {
+            return self.translate_quantized_lstm(site);
+        }
         let results = match self.callee(site.node) {
             Some(function) => self.translate_call(site, function)?,
             None => {
@@ -156,6 +165,9 @@ impl<'m> Walker<'m> {
         if let Some(code) = site.attributes.peek_int("to") {
             self.note_changed_precision(code as i32);
         }
+        if let Some(lowering) = super::quantized::lookup(&site.op) {
+            return self.translate_quantized(site, lowering);
+        }
         match &*site.op {
             "Constant" => Ok(vec![self.translate_constant(site)?]),
             "ConstantOfShape" => Ok(vec![self.translate_constant_of_shape(site)?]),
@@ -179,7 +191,7 @@ impl<'m> Walker<'m> {
         let lowering = ops::lookup(&site.op).ok_or(Failure::UnknownOperator)?;
         let mut operands = self.tensors(&site.operands)?;
         let gives_sizes = sizes::narrow_operands(self.builder(), site, &mut operands)?;
-        let results = site.lower(self.builder(), &operands, |node| lowering.call(node))?;
+        let results = self.lower_plain(site, lowering, &operands)?;
         let mut items = Vec::new();
         for result in results {
             items.push(if gives_sizes {

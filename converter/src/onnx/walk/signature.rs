@@ -47,6 +47,7 @@ pub fn translate<'m>(
         lstm_form: LstmForm::for_options(options),
         visited_nodes: 0,
         nesting: 0,
+        meanings: Default::default(),
     };
     build_signatures(&mut walker, &[SIGNATURE_KEY], |walker, _| {
         walker.translate_entry(entry)

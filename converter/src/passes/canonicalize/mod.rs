@@ -4,6 +4,7 @@
 
 pub mod arithmetic;
 pub mod qat_weights;
+mod repeated_rounding;
 pub mod reshapes;
 #[cfg(test)]
 mod tests;
@@ -40,6 +41,7 @@ pub fn canonical_forms(op: &Op) -> &'static [Rule] {
         Op::Unary(Unary::Floor) | Op::Compare(Compare::GreaterEqual) => {
             &[arithmetic::remove_inactive_dropout]
         }
+        Op::FakeQuant(_) => &[repeated_rounding::remove],
         Op::AddN => &[arithmetic::simplify_add_n],
         Op::Select | Op::SelectV2 => &[arithmetic::resolve_select],
         Op::Reshape => &[reshapes::merge, qat_weights::fold_reshape],
