@@ -42,15 +42,35 @@ macro_rules! fixtures {
     )*};
 }
 
-fixtures! {}
+fixtures! {
+    qdq_per_channel: "4 int8", 35;
+    qdq_uint8: "4 int8", 35;
+    qdq_int16: "3 int16", 60;
+    qdq_decoder: "3 int8", 35;
+    qdq_some_layers: "1 float32, 3 int8", 35;
+    qdq_text: "5 int8", 35;
+    qdq_from_training: "1 int8", 35;
+    qoperator_per_channel: "4 int8", 35;
+    qoperator_text: "1 dynamic, 4 int8", 35;
+    qoperator_integer_input: "1 int8", 35;
+    dynamic_convolutions: "2 dynamic, 2 float32", 35;
+    dynamic_text: "3 dynamic, 2 float32", 30;
+    dynamic_fused: "3 dynamic, 2 float32", 30;
+    dynamic_lstm: "", 50;
+    blocks_symmetric: "1 dynamic with int4 weights", 35;
+    blocks_padded: "1 dynamic", 35;
+    blocks_negative_scales: "2 dynamic, 3 float32", 30;
+    blocks_zero_points: "2 dynamic, 3 float32", 30;
+    blocks_qdq: "2 dynamic, 3 float32", 30;
+}
 
 #[test]
 fn the_scales_are_those_of_the_source() {
     let sandbox = with_fixture("qdq_from_training");
     sandbox.convert("model.onnx");
     let ir = sandbox.expect(0, "inspect out.tflite --ir").stdout;
-    assert_says(&ir, "0.04:0");
-    assert_says(&ir, "0.008");
+    assert_says(&ir, "1x40x!quant.uniform<i8:f32, 0.04>");
+    assert_says(&ir, "{0.008, 0.008,");
 }
 
 #[test]

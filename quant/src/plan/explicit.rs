@@ -5,9 +5,10 @@
 //! calibration its ranges would be guesses.
 
 use super::{Scheme, Weights};
+use crate::Range;
 use crate::prepare::QatParams;
 use crate::roles::{
-    computed_operands, is_weighted, reads_only_shape, real_results, scheduled, users,
+    computed_operands, data_inputs, is_weighted, reads_only_shape, real_results, scheduled, users,
     weight_operands,
 };
 use crate::value_map::ValueMap;
@@ -21,8 +22,8 @@ pub(super) struct SourceSchemes<'a> {
     qat: &'a QatParams,
     /// The values on their way to a FakeQuant and to nothing else, whose scale they can take.
     has_scale: ValueMap<bool>,
-    /// The results of the nodes that compute in integers.
-    is_quantized: ValueMap<bool>,
+    /// The range of each result that is computed in integers. It is unbounded if not yet known.
+    quantized: ValueMap<Option<Range>>,
 }
 
 impl<'a> SourceSchemes<'a> {
@@ -32,7 +33,7 @@ impl<'a> SourceSchemes<'a> {
             graph,
             qat,
             has_scale: ValueMap::new(graph, false),
-            is_quantized: ValueMap::new(graph, false),
+            quantized: ValueMap::new(graph, None),
         };
         let order = scheduled(graph);
         for node in order.iter().rev() {
@@ -43,7 +44,9 @@ impl<'a> SourceSchemes<'a> {
         }
         for node in order {
             if source.computes_in_integers(node) {
-                source.is_quantized.set_all(real_results(graph, node), true);
+                let range = source.range_of_results(node);
+                let results = real_results(graph, node);
+                source.quantized.set_all(results, Some(range));
             }
         }
         source
@@ -100,13 +103,35 @@ impl<'a> SourceSchemes<'a> {
             // This is a lookup in a table.
             return weights.is_some() && self.results_have_scales(node);
         }
-        if !operands.iter().all(|&value| self.is_quantized[value]) {
+        if !operands
+            .iter()
+            .all(|&value| self.quantized[value].is_some())
+        {
             return false;
         }
         if is_weighted(&node.op) {
             return weights.is_some() || weight_operands(self.graph, node).is_empty();
         }
-        self.results_have_scales(node) || (keeps_levels(&node.op) && operands.len() == 1)
+        self.results_have_scales(node) || self.range_of_results(node).is_bounded()
+    }
+
+    /// The range of a FakeQuant, which lasts for as long as no other numbers join its own.
+    fn range_of_results(&self, node: &Node) -> Range {
+        if let Op::FakeQuant(params) = &node.op {
+            let (low, high) = params.bounds(0);
+            return Range::new(low, high);
+        }
+        let operands: Vec<_> = computed_operands(self.graph, node).collect();
+        let range = match operands[..] {
+            [only] if keeps_levels(&node.op) => self.quantized[only].unwrap_or(Range::ALL),
+            _ => return Range::ALL,
+        };
+        for constant in data_inputs(self.graph, node).filter_map(|it| self.graph.constant(it)) {
+            if !range.contains(Range::of(&constant.values().unwrap_or_default())) {
+                return Range::ALL;
+            }
+        }
+        range
     }
 
     fn quantized_weights(&self, node: &Node) -> Option<(&'a Tensor, &'a FakeQuantParams)> {

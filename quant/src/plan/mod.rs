@@ -174,7 +174,11 @@ impl Plan {
         if recipe.needs_ranges() {
             ranges::assign(&mut plan, module, recipe, statistics);
             estimate::fill_missing_ranges(&mut plan, module, statistics);
-            precision::raise_where_needed(&mut plan, module, statistics);
+            if recipe.follows_source {
+                precision::avoid_kernel_failures(&mut plan, module, statistics);
+            } else {
+                precision::raise_where_needed(&mut plan, module, statistics);
+            }
             biases::clamp_saturating(&mut plan, module);
         }
         qat::keep_weight_scales(&mut plan, module, qat)?;

@@ -149,7 +149,8 @@ impl Meanings {
             return Ok(None);
         };
         let results = node.results(&reals)?;
-        let interpolates = node.is_among("Resize Upsample");
+        // The kernels of these would otherwise be free to choose another scale.
+        let needs_mark = node.is_among("Clip Resize Upsample");
         let cx = Context::new(node.builder);
         let mut outputs = Vec::new();
         for result in results {
@@ -159,7 +160,7 @@ impl Meanings {
                 outputs.push(real);
                 continue;
             }
-            if interpolates {
+            if needs_mark {
                 real = affine.mark(real);
             }
             let integers = affine.params(&cx).to_integers(real, affine.levels)?;

@@ -62,6 +62,19 @@ pub(super) fn raise_where_needed(
     }
 }
 
+/// For a model whose author has weighed its accuracy, this raises only what would not work.
+pub(super) fn avoid_kernel_failures(
+    plan: &mut Plan,
+    module: &Module,
+    statistics: Option<&Statistics>,
+) {
+    let mut editor = Editor { plan, module };
+    for id in module.graph_ids() {
+        editor.avoid_kernel_failures(id, Observations::of(statistics, id));
+        editor.avoid_round_trips(id);
+    }
+}
+
 /// A plan that is being edited, and the module that it is for.
 struct Editor<'a> {
     plan: &'a mut Plan,
