@@ -1,7 +1,7 @@
 //! Normalizations over batches, instances, groups, layers and neighbouring channels.
 
 use tflc_ir::op::{Lrn, Reduce};
-use tflc_ir::{Op, ensure};
+use tflc_ir::{Dim, Op, ensure};
 
 use super::Node;
 use super::lowering::{Lowering, many, one};
@@ -90,8 +90,18 @@ fn scale_channels<'a>(x: Val<'a>, gamma: Val<'a>, beta: Val<'a>) -> Result<Val<'
 
 fn instance_normalization(node: Node) -> Result<Val> {
     let [x, gamma, beta] = node.inputs();
-    let standardized = standardize(x, 2, node.attr("epsilon", EPSILON))?;
-    scale_channels(standardized.y, gamma, beta)
+    let epsilon = node.attr("epsilon", EPSILON);
+    // PyTorch exports a group normalization as this operator on `[batch, groups, elements]`.
+    if let Some(reshape) = x.producer().filter(|producer| producer.op == Op::Reshape)
+        && let Some(&[batch, Dim::Known(groups), _]) = x.shape().dims()
+        && let Some(&[own_batch, Dim::Known(channels), _, ..]) = reshape.inputs[0].shape().dims()
+        && batch == own_batch
+        && channels.is_multiple_of(groups)
+    {
+        let grouped = standardize_groups(reshape.inputs[0], groups, epsilon)?;
+        return Ok(scale_channels(grouped, gamma, beta)?.reshape_like(x));
+    }
+    scale_channels(standardize(x, 2, epsilon)?.y, gamma, beta)
 }
 
 fn group_normalization(node: Node) -> Result<Val> {
@@ -106,10 +116,15 @@ fn group_normalization(node: Node) -> Result<Val> {
     scale_channels(grouped.reshape_like(x), gamma, beta)
 }
 
-/// Gives `[batch, groups, elements]`, for a tensor that has its channels first.
+/// Gives `[batch, groups, channels of a group, other axes..]`, for a channels-first tensor.
+///
+/// With the other axes apart from the channels, it can run channels-last.
 pub fn standardize_groups(x: Val, groups: usize, epsilon: f32) -> Result<Val> {
-    let grouped = x.reshape_to(&[x.size(0), x.cx.size(groups), x.cx.int(-1)]);
-    Ok(standardize(grouped, 2, epsilon)?.y)
+    ensure!(groups > 0 && x.rank()? >= 2, "it needs channels in groups");
+    let mut sizes = x.sizes()?;
+    sizes[1] = sizes[1] / groups;
+    sizes.insert(1, x.cx.size(groups));
+    Ok(standardize(x.reshape_to(&sizes), 2, epsilon)?.y)
 }
 
 fn layer_normalization(node: Node) -> Result<Vec<Val>> {

@@ -47,6 +47,7 @@ pub fn canonical_forms(op: &Op) -> &'static [Rule] {
         Op::Reshape => &[reshapes::merge, qat_weights::fold_reshape],
         Op::Squeeze { .. } | Op::ExpandDims | Op::Pack { .. } => &[reshapes::to_reshape],
         Op::Slice | Op::StridedSlice(_) | Op::Reduce { .. } => &[reshapes::to_reshape],
+        Op::Unpack { count: 1, .. } | Op::Reverse | Op::Gather { .. } => &[reshapes::to_reshape],
         Op::PadV2 => &[reshapes::pad_v2_to_pad],
         Op::Pad | Op::MirrorPad { .. } => &[reshapes::to_reshape],
         Op::Concat { .. } => &[reshapes::remove_empty_operands],

@@ -25,6 +25,15 @@ pub fn to_reshape(graph: &Graph, root: &Node) -> Result<Patch, Skip> {
             let strides = constant_ints(graph, root.inputs[3]).or_skip()?;
             strides.iter().all(|&stride| stride > 0)
         }
+        Op::Reverse => {
+            let shape = graph.shape(root.inputs[0]);
+            let axes = constant_ints(graph, root.inputs[1]).or_skip()?;
+            axes.iter().all(|&axis| shape.size(axis) == Some(1))
+        }
+        Op::Gather { axis, .. } => {
+            let has_one_choice = graph.shape(root.inputs[0]).size(axis.into()) == Some(1);
+            has_one_choice && splat_value(graph, root.inputs[1]) == Some(0.0)
+        }
         _ => true,
     };
     let input_shape = graph.shape(root.inputs[0]);

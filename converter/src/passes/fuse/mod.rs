@@ -11,6 +11,7 @@ mod dilation;
 mod gated;
 mod layers;
 mod layout;
+mod masked_rows;
 mod normalization;
 mod padding;
 mod prelu;
@@ -54,7 +55,7 @@ pub fn patterns(op: &Op) -> &'static [Rule] {
         Op::Binary(Binary::Minimum, _) | Op::Unary(Unary::Relu | Unary::Relu6) => {
             &[clamps::to_activation, normalization::simplify_variance]
         }
-        Op::Select | Op::SelectV2 => &[prelu::from_select],
+        Op::Select | Op::SelectV2 => &[prelu::from_select, masked_rows::remove_needless_guard],
         Op::Unary(Unary::Square) => &[arithmetic::squared_difference],
         Op::BatchToSpace => &[dilation::dilated_convolution],
         _ => &[],
@@ -75,7 +76,7 @@ fn layer_fusions(op: &Op) -> &'static [Rule] {
             &[layers::fuse_activation, layers::hoist_above_reshape]
         }
         Op::Conv2d(_) | Op::DepthwiseConv2d(_) => &[padding::absorb_pad, layers::fold_input_scale],
-        Op::MaxPool(_) => &[padding::absorb_pad],
+        Op::MaxPool(_) => &[padding::absorb_pad, padding::raise_pool_padding],
         Op::FullyConnected(_) => &[layers::fold_input_scale, layout::reshape_before_dense],
         Op::Reshape => &[
             reshapes::merge,

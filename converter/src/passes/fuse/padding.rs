@@ -1,9 +1,9 @@
 //! Folds a PAD before a convolution or a max pool into that operator's SAME padding.
 
 use tflc_ir::op::{Activation, Padding};
-use tflc_ir::{Graph, Node, Op, ValueId};
+use tflc_ir::{Graph, Node, Op, Tensor, ValueId};
 
-use crate::rewrite::matching::{constant_ints, produced_by};
+use crate::rewrite::matching::{constant_ints, is_float, produced_by, splat_value};
 use crate::rewrite::{OrSkip, Patch, Skip, require, require_else};
 
 /// A PAD before a VALID window becomes SAME padding, if that puts the windows in the same places.
@@ -29,7 +29,7 @@ pub fn absorb_pad(graph: &Graph, root: &Node) -> Result<Patch, Skip> {
     match &mut op {
         Op::Conv2d(conv) | Op::DepthwiseConv2d(conv) => conv.padding = Padding::Same,
         // A SAME pool ignores the padding. That equals zeros there only if no input is negative.
-        Op::MaxPool(pool) if is_never_negative(graph, x) => pool.padding = Padding::Same,
+        Op::MaxPool(pool) if lower_bound(graph, x) >= Some(0.0) => pool.padding = Padding::Same,
         _ => {
             return Err(Skip::Because(
                 "the padded zeros could be a window's maximum",
@@ -37,6 +37,36 @@ pub fn absorb_pad(graph: &Graph, root: &Node) -> Result<Patch, Skip> {
         }
     }
     Ok(Patch::copy(root).with_op(op).with_operand(0, x))
+}
+
+/// A max pool's padding of minus infinity is raised to the least value that its input can have.
+///
+/// After a ReLU that gives a PAD, which XNNPACK takes, and it keeps a quantized input on its scale.
+pub fn raise_pool_padding(graph: &Graph, root: &Node) -> Result<Patch, Skip> {
+    require(is_float(graph, root))?;
+    let pad = graph.producer(root.inputs[0]).or_skip()?;
+    let (Op::PadV2, &[x, paddings, fill]) = (&pad.op, &pad.inputs[..]) else {
+        return Err(Skip::NoMatch);
+    };
+    let least = lower_bound(graph, x).or_skip()?;
+    require(splat_value(graph, fill).or_skip()? < f64::from(least))?;
+
+    // Every window has to hold an element of the input.
+    let window = Window::of(graph, root).or_skip()?;
+    let [height, width] = window.span;
+    let [0, 0, top, bottom, left, right, 0, 0] = constant_ints(graph, paddings).or_skip()?[..]
+    else {
+        return Err(Skip::NoMatch);
+    };
+    require(top.max(bottom) < height as i64 && left.max(right) < width as i64)?;
+    require(window.padding == Padding::Valid)?;
+
+    let padded = if least == 0.0 {
+        Patch::apply(Op::Pad, [x, paddings])
+    } else {
+        Patch::copy(pad).with_operand(2, Tensor::scalar(least))
+    };
+    Ok(Patch::copy(root).with_operand(0, padded.named_as(pad)))
 }
 
 /// A sliding window. The pairs are `[height, width]`.
@@ -91,13 +121,22 @@ impl Window {
     }
 }
 
-fn is_never_negative(graph: &Graph, value: ValueId) -> bool {
-    let Some(producer) = graph.producer(value) else {
-        return false;
-    };
-    let activation = producer
-        .op
-        .as_activation()
-        .unwrap_or(producer.op.activation());
-    matches!(activation, Activation::Relu | Activation::Relu6)
+/// The least element that `value` can have, if a ReLU or a FakeQuant says so.
+fn lower_bound(graph: &Graph, mut value: ValueId) -> Option<f32> {
+    // The bound keeps a long chain of operators from costing quadratic time.
+    const MAX_CHAIN: usize = 8;
+    for _ in 0..MAX_CHAIN {
+        let producer = graph.producer(value)?;
+        let op = &producer.op;
+        if let Activation::Relu | Activation::Relu6 = op.as_activation().unwrap_or(op.activation())
+        {
+            return Some(0.0);
+        }
+        value = match op {
+            Op::FakeQuant(params) if params.scales.len() == 1 => return Some(params.bounds(0).0),
+            Op::Reshape | Op::Transpose | Op::MaxPool(_) => producer.inputs[0],
+            _ => return None,
+        };
+    }
+    None
 }

@@ -272,6 +272,40 @@ fn absorb_pad_into_max_pool() {
 }
 
 #[test]
+fn raise_pool_padding() {
+    let module = module(&[1, 4, 4, 2], |net, x| {
+        let activated = net.op(Unary::Relu, &[x]);
+        let paddings = net.pairs(&[0, 0, 1, 1, 1, 1, 0, 0]);
+        let lowest = net.builder.float(f32::MIN);
+        let padded = net.op(Op::PadV2, &[activated, paddings, lowest]);
+        net.op(Op::MaxPool(pool(Valid, [3, 3], 2)), &[padded])
+    });
+    assert_snapshot!(rewritten(INTO_LAYERS, module));
+}
+
+#[test]
+fn only_a_fully_masked_row_needs_a_guard() {
+    const MASKED: f32 = f32::NEG_INFINITY;
+    for (mask, has_guard) in [
+        ([0.0, MASKED, 0.0, 0.0], false),
+        ([MASKED, MASKED, 0.0, 0.0], true),
+    ] {
+        let module = module(&[2, 3], |net, x| {
+            let scores = net.op(matmul(false, true), &[x, x]);
+            let mask = Tensor::from_vec(&[2, 2], mask.to_vec()).unwrap();
+            let mask = net.builder.constant(mask);
+            let masked = net.op(Op::ADD, &[scores, mask]);
+            let shares = net.op(Op::Softmax { beta: 1.0 }, &[masked]);
+            let is_nan = net.op(Compare::NotEqual, &[shares, shares]);
+            let zero = net.builder.float(0.0);
+            net.op(Op::SelectV2, &[is_nan, zero, shares])
+        });
+        let after = run_pass(PATTERNS, &module, Default::default());
+        assert_eq!(operators(&after).contains("SELECT_V2"), has_guard);
+    }
+}
+
+#[test]
 fn reshape_before_dense() {
     let module = module(&[2, 5, 3], |net, x| {
         let rows = net.reshape(x, &[10, 3]);

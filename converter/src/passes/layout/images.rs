@@ -68,6 +68,10 @@ impl<'a> Images<'a> {
         let roles = self.roles_of(value);
         let second = roles.get(1).copied().unwrap_or_default();
         let last = roles.last().copied().unwrap_or_default();
+        let has_later_channels = roles.iter().skip(2).any(|role| role.is_channels);
+        if has_later_channels && !second.is_channels {
+            return false;
+        }
         if last.is_spatial && (second.is_channels || dims[1].is_one()) {
             return true;
         }

@@ -13,12 +13,13 @@
 //! | `network` | States the graph as a problem: an order for each node, a cost for each tensor |
 //! | `search`, `min_cut` | Lower the cost of the whole graph, and never raise it |
 //! | `apply` | Rewrites the nodes whose order has changed |
-//! | `flatten`, `shuffles` | Move transposes that remain into weights, or into a builtin |
+//! | `flatten`, `shuffles`, `focus` | Move what remains into weights, or into a builtin |
 //! | `interface`, `images` | Give the model's own inputs and outputs their channels last |
 
 mod apply;
 mod axis_map;
 mod flatten;
+mod focus;
 mod images;
 mod interface;
 mod min_cut;
@@ -90,7 +91,14 @@ fn absorptions(op: &Op) -> &'static [Rule] {
     match op {
         Op::FullyConnected(_) => &[flatten::transpose_into_weights],
         Op::Reshape => &[shuffles::depth_to_space, shuffles::space_to_depth],
-        Op::Conv2d(_) => &[shuffles::pixel_unshuffle_before_convolution],
+        Op::Gather {
+            axis: 3,
+            batch_dims: 0,
+        } => &[shuffles::gather_into_convolution],
+        Op::Conv2d(_) => &[
+            shuffles::pixel_unshuffle_before_convolution,
+            focus::space_to_depth,
+        ],
         _ => &[],
     }
 }

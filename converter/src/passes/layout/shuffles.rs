@@ -146,6 +146,28 @@ pub fn pixel_unshuffle_before_convolution(graph: &Graph, root: &Node) -> Result<
         .named_as(root))
 }
 
+/// A GATHER of a convolution's channels, as in ONNX's DepthToSpace, moves into the weights.
+pub fn gather_into_convolution(graph: &Graph, root: &Node) -> Result<Patch, Skip> {
+    let indices = root.inputs[1];
+    let pointwise = Pointwise::ending_in(graph, root.inputs[0]);
+    let layer = single_use_producer(graph, pointwise.input).or_skip()?;
+    require(is_ungrouped_convolution(graph, layer))?;
+    let channels = graph.shape(pointwise.input).size(3).or_skip()?;
+    require(graph.constant(indices).or_skip()?.shape() == [channels])?;
+
+    let mut reordered = Patch::copy(layer);
+    for operand in [1, 2] {
+        let weights = layer.input(operand).or_skip()?;
+        require(graph.constant(weights).is_some() && graph.has_one_use(weights))?;
+        let of_rows = Op::Gather {
+            axis: 0,
+            batch_dims: 0,
+        };
+        reordered = reordered.with_operand(operand, Patch::apply(of_rows, [weights, indices]));
+    }
+    Ok(pointwise.applied_to(reordered.named_as(layer)))
+}
+
 /// Reorders an axis of weights from PyTorch's order to that of the builtins.
 fn channels_after_blocks(axis: usize, channels: usize, block: usize) -> Shuffle {
     Shuffle {
@@ -155,7 +177,7 @@ fn channels_after_blocks(axis: usize, channels: usize, block: usize) -> Shuffle 
     }
 }
 
-fn is_ungrouped_convolution(graph: &Graph, node: &Node) -> bool {
+pub fn is_ungrouped_convolution(graph: &Graph, node: &Node) -> bool {
     if !matches!(node.op, Op::Conv2d(_)) {
         return false;
     }

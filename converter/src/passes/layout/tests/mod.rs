@@ -8,7 +8,9 @@ use tflc_ir::op::{Reduce, SliceMasks, Ties, Unary};
 use tflc_ir::{DType, GraphId, Module, Op, ValueId};
 
 use super::{ABSORB_TRANSPOSES, ASSIGN, MovedPorts, move_channels_last};
-use crate::passes::testing::{DYNAMIC, Net, matmul, module, operators, rewritten, run_pass};
+use crate::passes::testing::{
+    DYNAMIC, Net, gather, matmul, module, operators, rewritten, run_pass,
+};
 
 const TO_NCHW: &[usize] = &[0, 3, 1, 2];
 const TO_NHWC: &[usize] = &[0, 2, 3, 1];
@@ -194,6 +196,34 @@ fn pixel_shuffle() {
 }
 
 #[test]
+fn gather_of_channels() {
+    let module = module(&[1, 3, 5, 1], |net, x| {
+        let convolved = net.conv(x, [1, 1], 4, Same, 1);
+        net.with_ints(gather(3), convolved, &[&[0, 2, 1, 3]])
+    });
+    assert_snapshot!(rewritten(ABSORB_TRANSPOSES, module));
+}
+
+#[test]
+fn focus() {
+    let masks = SliceMasks {
+        end: 0b1111,
+        ..SliceMasks::default()
+    };
+    let module = module(&[1, 4, 6, 3], |net, x| {
+        let parts = [[0, 0], [1, 0], [0, 1], [1, 1]].map(|[row, column]| {
+            let of_rows: [&[i32]; 3] = [&[0, row, 0, 0], &[0; 4], &[1, 2, 1, 1]];
+            let of_columns: [&[i32]; 3] = [&[0, 0, column, 0], &[0; 4], &[1, 1, 2, 1]];
+            let rows = net.with_ints(Op::StridedSlice(masks), x, &of_rows);
+            net.with_ints(Op::StridedSlice(masks), rows, &of_columns)
+        });
+        let deep = net.op(Op::Concat { axis: 3 }, &parts);
+        net.conv(deep, [1, 1], 2, Same, 1)
+    });
+    assert_snapshot!(rewritten(ABSORB_TRANSPOSES, module));
+}
+
+#[test]
 fn pixel_unshuffle() {
     let module = module(&[1, 6, 10, 3], |net, x| {
         let blocks = net.reshape(x, &[1, 3, 2, 5, 2, 3]);
@@ -235,6 +265,17 @@ fn what_is_no_channels_first_image_keeps_its_layout() {
         net.reshape(scores, &[1, 4, 42])
     });
     assert_eq!(interface(boxes), "1x6x7x3 1x4x42");
+}
+
+#[test]
+fn state_keeps_one_layout_on_its_way_out_and_in() {
+    let stacked = module(&[2, 1, 6, 4, 5], |net, x| {
+        let axis = net.builder.int(0);
+        let first = net.op(gather(0), &[x, axis]);
+        let image = net.nchw_conv(first, 6);
+        net.op(Op::Pack { axis: 0 }, &[image, image])
+    });
+    assert_eq!(interface(stacked), "2x1x6x4x5 2x1x6x4x5");
 }
 
 #[test]
