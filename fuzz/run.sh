@@ -38,6 +38,9 @@ seed() {
     text_graph) cp testdata/programs/*/model.pbtxt "$corpus" ;;
     checkpoint) cp testdata/programs/meta_graph_partitioned/*.index "$corpus" ;;
     tflite)
+        for model in testdata/tflite_inputs/*/model.tflite; do
+            cp "$model" "$corpus/$((count += 1))"
+        done
         for model in testdata/{programs,quantized}/*/{model.pb,saved_model}; do
             "$tflc" convert "$model" -o "$corpus/$((count += 1))" >/dev/null 2>&1 || continue
             "$tflc" convert "$model" -o "$corpus/$count.int8" --quantize int8 \

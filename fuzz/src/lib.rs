@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use tflc::{ConvertOptions, Data, DataOptions, Model, ModelOptions, RunOptions};
 use tflc_converter::Pipeline;
-use tflc_converter::import::{ImportOptions, ModelFile};
+use tflc_converter::import::{ImportOptions, ModelFile, TfliteForm};
 use tflc_ir::{Module, Tensor};
 use tflc_quant::{Calibration, Effort, Mode, Recipe};
 use tflc_runtime::{Kernels, Program};
@@ -36,7 +36,11 @@ pub fn scratch_file(name: &str, content: &[u8]) -> PathBuf {
 /// Reads a model of any format and passes it to [`exercise`].
 pub fn exercise_bytes(bytes: &[u8]) {
     if let Ok(file) = tflc_converter::import::parse(bytes.to_vec().into()) {
-        exercise(&file, &ImportOptions::default());
+        let options = ImportOptions {
+            tflite_form: TfliteForm::Optimized { keep_float16: false },
+            ..ImportOptions::default()
+        };
+        exercise(&file, &options);
     }
 }
 

@@ -19,6 +19,7 @@ from mediapipe.tasks.metadata import schema_py_generated as schema
 
 FOLDER = Path(__file__).resolve().parent.parent / "tflite_inputs"
 SAME, VALID = 1, 2
+GAMMA, BETA = [0.5, -2.0], [1.0, 0.25]
 RANDOM = np.random.default_rng(0)
 GRAPH = """
     input_stream: "matrix" output_stream: "floats"
@@ -155,6 +156,18 @@ def moved_landmarks(net: Net) -> int:
     return net.op("TransformLandmarks", [net.take(1, 4, 3), crop_matrix(net)], [1, 4, 3], version=2)
 
 
+def batch_norm(net: Net) -> int:
+    operands = [net.take(2, 3, 4, 2), *(net.constant(values, "float32") for values in (GAMMA, BETA, [9, 9], [9, 9]))]
+    options = flexbuffers.Dumps({"data_format": "NHWC", "epsilon": float(np.float32(0.001)), "is_training": True})
+    return net.op("FusedBatchNormV3", operands, [2, 3, 4, 2], *[[2]] * 4, [1], options=options)
+
+
+def normalize(_model: Path, samples: np.ndarray) -> np.ndarray:
+    """Only MediaPipe's tasks register the batch norm, so its expected outputs come from its definition."""
+    x = samples.reshape(len(samples), -1, 2)[:, :24]
+    return np.asarray((x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 0.001) * GAMMA + BETA)
+
+
 def batch_matmuls(net: Net) -> int:
     """The weights are plain, behind a TRANSPOSE, with a batch axis of 1, and in float16."""
     shape, plain, add = [1, 2, 64], table("BatchMatMulOptions"), table("AddOptions")
@@ -176,13 +189,13 @@ def run(model: Path, samples: np.ndarray) -> list[list[float]]:
     return results
 
 
-def record(build: Callable[[Net], int]) -> None:
+def record(build: Callable[[Net], int], oracle: Callable[[Path, np.ndarray], Any] = run) -> None:
     folder, net = FOLDER / build.__name__, Net(104)
     folder.mkdir(parents=True)
     shape = net.save(folder / "model.tflite", build(net))
     samples = np.float32(RANDOM.integers(-64, 65, [8, 1, net.length, 1, 1]) / 64)
     np.savez_compressed(folder / "samples.npz", x=samples)
-    expected = np.array(run(folder / "model.tflite", samples), np.float32)
+    expected = np.array(oracle(folder / "model.tflite", samples), np.float32)
     np.savez_compressed(folder / "expected.npz", y=expected.reshape(-1, *shape))
 
 
@@ -192,6 +205,7 @@ def main() -> None:
         record(build)
     for build in (crop_matrix, cropped_image, moved_landmarks, batch_matmuls):
         record(build)
+    record(batch_norm, normalize)
 
 
 if __name__ == "__main__":

@@ -13,8 +13,8 @@ tf = pytest.importorskip("tensorflow")
 TFLC = os.environ.get("TFLC", "target/release/tflc")
 
 FLEX = {
-    "MatrixDeterminant": ("float32", lambda x: tf.linalg.det(x[:, :3]) + 1),
-    "Cholesky": ("float32", lambda x: tf.linalg.cholesky(x[:, :3])),
+    "Svd": ("float32", lambda x: tf.linalg.svd(x, compute_uv=False) + 1),
+    "MatrixSquareRoot": ("float32", lambda x: tf.linalg.sqrtm(x[:, :3])),
     "StringToNumber": ("string", lambda x: tf.strings.to_number(x, tf.int32) * 2),
     "StringSplitV2": ("string", lambda x: tf.raw_ops.StringSplitV2(input=x[0, 0], sep=",", maxsplit=2)),
 }

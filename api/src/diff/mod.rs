@@ -65,14 +65,17 @@ pub fn diff(
     monitor: &dyn Monitor,
 ) -> Result<DiffReport> {
     let files = [before.tflite_bytes()?, after.tflite_bytes()?];
-    let old_module = before.load(monitor)?;
-    let new_module = after.load(monitor)?;
+    let old_module = before.load_as_stored(monitor)?;
+    let new_module = after.load_as_stored(monitor)?;
     let names = [before.name(), after.name()];
     let mut report = DiffReport::new(names, files, [&old_module, &new_module], options);
     let Some(data) = data else {
         return Ok(report);
     };
 
+    // The interpreter needs MediaPipe's operators replaced.
+    let old_module = before.load(&())?;
+    let new_module = after.load(&())?;
     let compared = Reference::new(old_module, before, &new_module, data, monitor)
         .and_then(|reference| report.compare_outputs(&reference, &new_module, monitor));
     match compared {

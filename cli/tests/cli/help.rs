@@ -74,7 +74,7 @@ fn advice_on_a_blocked_graph_works_in_every_command() {
     let sandbox = Sandbox::new();
     sandbox.convert("model.pb");
     // These need a Flex operator, a custom operator, and the shape of the input.
-    for op in ["Cholesky", "MyOwnOperator", "Softmax"] {
+    for op in ["MatrixSquareRoot", "MyOwnOperator", "Softmax"] {
         sandbox.write("blocked.pbtxt", unary(op));
         for arguments in [
             "convert blocked.pbtxt -o new",

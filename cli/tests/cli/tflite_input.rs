@@ -1,6 +1,7 @@
 //! `.tflite` files of other converters as the input of a conversion, and `--batch`.
 //!
-//! The expected outputs in `testdata/tflite_inputs` come from MediaPipe's own runtime.
+//! The expected outputs in `testdata/tflite_inputs` come from MediaPipe's own runtime, except for
+//! those of the batch norm.
 
 use std::io::{Cursor, Read};
 
@@ -43,7 +44,7 @@ macro_rules! mediapipe_tests {
 
 mediapipe_tests! {
     transposed_convolutions pool_and_unpool pool_indices resampler crop_matrix cropped_image
-    moved_landmarks
+    moved_landmarks batch_norm
 }
 
 #[test]

@@ -13,8 +13,10 @@
 //! | [`lists`] | Tensor lists |
 //! | [`blockers`] | One report of all that cannot be converted, traced back to the inputs |
 //! | [`lstm`] | Recognition of LSTM loops, and their fused and unrolled forms |
+//! | [`beam_search`] | CTC decoding with a beam, as a loop |
 //! | [`cleanup`] | Removal of dead code, unused variables and duplicate signatures |
 
+pub mod beam_search;
 pub mod blockers;
 pub mod cleanup;
 pub mod control;

@@ -161,3 +161,31 @@ def ragged_rows(c: Case, op: str) -> Any:
     if op == "RaggedBincount":
         return call(op, x.row_splits, x.values, np.int64(4), tf.zeros([0]), binary_output=c.chance())
     return call(op, x.value_rowids(), x.values, x.nrows(), np.int64(9))
+
+
+@sweep("CTCBeamSearchDecoder", 60)
+def beam_search(c: Case, op: str) -> Any:
+    """Narrow beams lose sequences at every step. The scores are off the grid, so that no two paths tie."""
+    steps, batch, classes, width = c.between(2, 14), c.between(1, 3), c.between(2, 6), c.pick([1, 2, 3, 5, 8, 20])
+    scores = c.rng.normal(0, c.pick([0.5, 1, 3]), [steps, batch, classes]).astype(np.float32)
+    lengths = c.feed(np.int32(c.several(batch, 1, steps))) if c.chance() else np.int32([steps] * batch)
+    paths = c.between(1, min(width, 3))
+    return call(op, c.feed(scores), lengths, beam_width=width, top_paths=paths, merge_repeated=c.chance())
+
+
+@sweep("SparseSplit", 10)
+def split(c: Case, op: str) -> Any:
+    shape = sizes(c)
+    axis = c.axis(len(shape))
+    return call(op, np.int64(axis), *sparse(c, shape), num_split=c.between(1, shape[axis]))
+
+
+@sweep("SparseAdd", 16)
+def add(c: Case, op: str) -> Any:
+    shape, dtype = sizes(c), c.pick(VALUES)
+    return call(op, *sparse(c, shape, dtype), *sparse(c, shape, dtype), c.parameter(c.pick([0, 2]), dtype))
+
+
+@sweep("SparseSoftmax", 10)
+def softmax(c: Case, op: str) -> Any:
+    return call(op, *sparse(c, sizes(c, 2, 3), ordered=c.chance(0.7)))

@@ -11,14 +11,14 @@
 
 mod conditional;
 mod loops;
-mod rows;
+mod tensor_loops;
 
 use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
 
 pub use conditional::{Branches, conditional, switch};
 pub use loops::{LoopArgument, LoopGraphs, while_loop};
-pub use rows::{RowLoop, map_rows};
+pub use tensor_loops::{RowLoop, TensorLoop, formula, map_rows, tensor_loop};
 use tflc_ir::op::Compare;
 use tflc_ir::{Bool, DType, Dim, Tensor, ValueId};
 

@@ -40,10 +40,25 @@ pub fn greedy_decode<'a>(
     }
     let mut is_kept = is_step & best.not_equal(blank);
     if spec.merge_repeats {
-        let shifted = best.pad_axis(1, cx.int(1), cx.int(0), -1)?;
-        is_kept = is_kept & best.not_equal(shifted.narrow(1, 0, best.size(1))?);
+        is_kept = is_kept & is_new_label(best)?;
     }
+    let labels = pack_labels(best, is_kept);
 
+    let best_scores = scores.reduce(Reduce::Max, &[2]).transpose(&[1, 0]);
+    let counted = best_scores.when(is_step, 0);
+    let score = counted.reduce_with(Reduce::Sum, &[1], true);
+    Ok(Decoded { labels, score })
+}
+
+/// Whether each label of a row differs from the one before it.
+pub fn is_new_label(labels: Val) -> Result<Val> {
+    let shifted = labels.pad_axis(1, labels.cx.int(1), labels.cx.int(0), -1)?;
+    Ok(labels.not_equal(shifted.narrow(1, 0, labels.size(1))?))
+}
+
+/// Moves the labels that are kept to the start of their row, and lists them as int64.
+pub fn pack_labels<'a>(labels: Val<'a>, is_kept: Val<'a>) -> Sparse<'a> {
+    let cx = labels.cx;
     // A label's place in its row is the number of labels before it.
     let before = ScanSpec {
         exclusive: true,
@@ -51,16 +66,14 @@ pub fn greedy_decode<'a>(
     };
     let places = cumsum(is_kept.to_i32(), cx.int(1), before);
     let kept = is_kept.flatten().unary(Op::Where).flatten().to_i32();
-    let coordinates = [kept / best.size(1).max(1), places.flatten().gather(kept, 0)];
+    let coordinates = [
+        kept / labels.size(1).max(1),
+        places.flatten().gather(kept, 0),
+    ];
     let longest = is_kept.count_true(1).reduce(Reduce::Max, &[0]).max(0);
-    let labels = Sparse {
+    Sparse {
         indices: cx.stack(&coordinates, 1).cast(DType::I64),
-        values: best.flatten().gather(kept, 0).cast(DType::I64),
-        shape: cx.vector(&[best.size(0), longest]).cast(DType::I64),
-    };
-
-    let best_scores = scores.reduce(Reduce::Max, &[2]).transpose(&[1, 0]);
-    let counted = best_scores.when(is_step, 0);
-    let score = counted.reduce_with(Reduce::Sum, &[1], true);
-    Ok(Decoded { labels, score })
+        values: labels.flatten().gather(kept, 0).cast(DType::I64),
+        shape: cx.vector(&[labels.size(0), longest]).cast(DType::I64),
+    }
 }

@@ -2,6 +2,7 @@
 //!
 //! The number of elements depends on the data, so most results here have a dynamic first axis.
 
+use tflc_ir::limits::MAX_UNROLLED_STEPS;
 use tflc_ir::op::{Binary, Reduce};
 use tflc_ir::shape::resolve_axis;
 use tflc_ir::{DType, Op, ensure};
@@ -37,6 +38,14 @@ impl<'a> Sparse<'a> {
             shape: self.shape,
         }
     }
+}
+
+/// The indices of all the tensors, then their values, and then their shapes.
+pub fn by_component<'a>(tensors: &[Sparse<'a>]) -> Vec<Val<'a>> {
+    let mut components: Vec<_> = tensors.iter().map(|x| x.indices).collect();
+    components.extend(tensors.iter().map(|x| x.values));
+    components.extend(tensors.iter().map(|x| x.shape));
+    components
 }
 
 fn strides(shape: Val) -> Result<Val> {
@@ -140,6 +149,80 @@ pub fn slice<'a>(x: Sparse<'a>, start: Val<'a>, sizes: Val<'a>) -> Sparse<'a> {
     let is_outside = moved.indices.less(0) | moved.indices.greater_equal(sizes);
     let is_kept = is_outside.count_true(1).equal(0);
     moved.take(is_kept.unary(Op::Where).flatten())
+}
+
+/// Cuts an axis into `count` parts. The first ones are longer by 1 if it does not divide evenly.
+pub fn split<'a>(x: Sparse<'a>, axis: i64, count: usize) -> Result<Vec<Sparse<'a>>> {
+    ensure!(
+        (1..=MAX_UNROLLED_STEPS).contains(&count),
+        "it needs 1 to {MAX_UNROLLED_STEPS} parts"
+    );
+    let rank = x.shape.length("shape")?;
+    let is_cut = x
+        .shape
+        .cx
+        .size(rank)
+        .iota()
+        .equal(resolve_axis(axis, rank)?);
+    let length = x.shape.floor_div(count);
+    let longer_count = x.shape - length * count;
+    let mut parts = Vec::new();
+    for part in 0..count {
+        let start = length * part + longer_count.min(part);
+        let size = length + longer_count.greater(part).cast(DType::I64);
+        parts.push(slice(x, start.when(is_cut, 0), size.when(is_cut, x.shape)));
+    }
+    Ok(parts)
+}
+
+/// Numbers the distinct keys in the order in which they first occur.
+struct Groups<'a> {
+    ids: Val<'a>,
+    count: Val<'a>,
+}
+
+impl<'a> Groups<'a> {
+    fn of(keys: Val<'a>) -> Result<Self> {
+        let results = keys.cx.emit(Op::Unique(DType::I32), &[keys])?;
+        Ok(Self {
+            ids: results[1],
+            count: results[0].size(0),
+        })
+    }
+
+    fn reduce(&self, kind: Reduce, values: Val<'a>) -> Val<'a> {
+        segment_reduce(kind, values, self.ids, self.count)
+    }
+}
+
+/// Adds two tensors of one shape. Where both have an element, a sum whose magnitude is below the
+/// threshold is left out.
+pub fn add<'a>(a: Sparse<'a>, b: Sparse<'a>, threshold: Val<'a>) -> Result<Sparse<'a>> {
+    let cx = threshold.cx;
+    let all = reorder(Sparse {
+        indices: cx.concat(&[a.indices, b.indices], 0),
+        values: cx.concat(&[a.values, b.values], 0),
+        shape: a.shape,
+    })?;
+    let places = Groups::of(ravel(all.indices, all.shape)?)?;
+    let firsts = places.reduce(Reduce::Min, places.ids.size(0).iota());
+    let sums = Sparse {
+        indices: all.indices.gather(firsts, 0),
+        values: places.reduce(Reduce::Sum, all.values),
+        shape: all.shape,
+    };
+    let is_single = segment_sizes(places.ids, places.count).equal(1);
+    let is_kept = is_single | sums.values.abs().greater_equal(threshold);
+    Ok(sums.take(is_kept.unary(Op::Where).flatten()))
+}
+
+/// The softmax of the listed elements along the last axis, in row-major order.
+pub fn softmax(x: Sparse) -> Result<Val> {
+    let x = reorder(x)?;
+    let last_coordinates = x.indices.gather(x.shape.size(0) - 1, 1);
+    let rows = Groups::of(ravel(x.indices, x.shape)? - last_coordinates)?;
+    let powers = (x.values - rows.reduce(Reduce::Max, x.values).gather(rows.ids, 0)).exp();
+    Ok(powers / rows.reduce(Reduce::Sum, powers).gather(rows.ids, 0))
 }
 
 pub fn concat<'a>(parts: &[Sparse<'a>], axis: i64) -> Result<Sparse<'a>> {

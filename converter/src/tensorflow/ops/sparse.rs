@@ -36,6 +36,24 @@ pub const TABLE: &[Lowering] = &[
             ])
         },
     ),
+    many(
+        "SparseSplit",
+        "As SparseSlice. The axis must be constant.",
+        split,
+    ),
+    many(
+        "SparseAdd",
+        "As SparseConcat, then UNIQUE and UNSORTED_SEGMENT_SUM",
+        |node| {
+            let sum = sparse::add(read_sparse(node), read_sparse_from(node, 3), node.input(6))?;
+            Ok(results(sum))
+        },
+    ),
+    one(
+        "SparseSoftmax",
+        "UNIQUE, segment reductions and EXP",
+        |node| sparse::softmax(read_sparse(node)),
+    ),
     many("SparseSlice", "WHERE and GATHER", |node| {
         let [start, sizes] = node.inputs_from(3);
         Ok(results(sparse::slice(read_sparse(node), start, sizes)))
@@ -80,7 +98,11 @@ pub const TABLE: &[Lowering] = &[
 
 /// The tensor in the first three operands.
 fn read_sparse(node: Node) -> Sparse {
-    let [indices, values, shape] = node.inputs();
+    read_sparse_from(node, 0)
+}
+
+fn read_sparse_from(node: Node, first: usize) -> Sparse {
+    let [indices, values, shape] = node.inputs_from(first);
     Sparse {
         indices,
         values,
@@ -102,6 +124,13 @@ fn reshape(node: Node) -> Result<Vec<Val>> {
     };
     let reshaped = sparse::reshape(x, new_shape)?;
     Ok(vec![reshaped.indices, reshaped.shape])
+}
+
+/// The results are in the same order as the operands of [`concat`].
+fn split(node: Node) -> Result<Vec<Val>> {
+    let axis = node.input(0).int("axis")?;
+    let parts = sparse::split(read_sparse_from(node, 1), axis, node.required("num_split")?)?;
+    Ok(sparse::by_component(&parts))
 }
 
 /// The operands are all the indices, then all the values, and then all the shapes.

@@ -22,11 +22,6 @@ pub(super) fn for_unknown_operator(site: &Site) -> String {
     if op.starts_with("StatelessRandom") {
         return SWITCH_OFF_AUGMENTATION.to_owned();
     }
-    if op == "CTCBeamSearchDecoder" {
-        return "decode with tf.nn.ctc_greedy_decoder, or cut the graph before the search with \
-                --output-node, or leave it to TensorFlow's kernel with --allow-flex-ops"
-            .to_owned();
-    }
     if op == DETECTION {
         return "add --allow-custom-ops; LiteRT has this operator".to_owned();
     }

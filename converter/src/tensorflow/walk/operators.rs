@@ -51,6 +51,7 @@ impl<'m> Walker<'m> {
                 self.snapshots(&site.operands)
             }
             "If" | "StatelessIf" => self.translate_if(site),
+            "CTCBeamSearchDecoder" => self.translate_beam_search(site),
             "Case" | "StatelessCase" => self.translate_case(site),
             "While" | "StatelessWhile" => self.translate_while(site),
             "AddN" | "ZerosLike" if matches!(site.operand(0)?, Value::List(_)) => {

@@ -73,6 +73,10 @@ const TABLE: &[Row] = &[
         attributes: "cond body output_shapes",
     },
     Row {
+        operators: "CTCBeamSearchDecoder",
+        attributes: "beam_width top_paths merge_repeated",
+    },
+    Row {
         operators: "TensorList* EmptyTensorList",
         attributes: "element_shape num_elements resize_if_index_out_of_bounds",
     },
