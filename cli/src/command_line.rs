@@ -1,9 +1,10 @@
 //! The program: arguments go in, one command runs, and an exit status comes out.
 
 use std::ffi::OsString;
+use std::path::Path;
 
 use clap::{CommandFactory, FromArgMatches, Parser};
-use tflc_api::{Error, ErrorKind, Result, advice, output};
+use tflc_api::{Error, ErrorKind, Result, advice, litert, output};
 
 use crate::commands::{self, Outcome, tflite_convert};
 use crate::console::Console;
@@ -67,6 +68,15 @@ enum Command {
 ///
 /// Returns the exit status.
 pub fn command_line(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let arguments: Vec<OsString> = arguments.into_iter().collect();
+    // This is how tflc starts itself for `--runtime-library`. It is no command for people, so it
+    // stays out of the help and the completions.
+    if let [_, command, library] = &arguments[..]
+        && command == litert::WORKER_SUBCOMMAND
+    {
+        litert::serve(Path::new(library));
+        return EXIT_SUCCESS;
+    }
     match parse_and_run(arguments) {
         Ok(status) => status,
         Err(message) => {

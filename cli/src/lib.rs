@@ -31,7 +31,7 @@ pub use tflc_api::{
     Array, CalibrateOptions, ChannelOrder, CheckOptions, CheckReport, Comparison, Constant,
     Conversion, ConversionSummary, ConvertOptions, Data, DataOptions, DebugOptions, DebugReport,
     DiffOptions, DiffReport, Effort, Error, ErrorKind, Input, InspectOptions, InspectReport,
-    IoType, Kernels, Layout, MicroKernels, Mode, Model, ModelOptions, Monitor, PointerBits, Resize,
-    Result, RunOptions, RuntimeVersion, Statistics, Target, calibrate, check, convert, debug, diff,
-    inspect, run,
+    IoType, Kernels, Latency, Layout, MicroKernels, Mode, Model, ModelOptions, Monitor,
+    PointerBits, Resize, Result, RunOptions, RunOutputs, RuntimeVersion, Statistics, Target,
+    calibrate, check, convert, debug, diff, inspect, run, run_timed, set_worker_command,
 };

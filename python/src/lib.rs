@@ -43,6 +43,11 @@ mod _native {
     }
 
     #[pyfunction]
+    fn set_worker_command(program: OsString, arguments: Vec<OsString>) {
+        tflc::set_worker_command(program, arguments);
+    }
+
+    #[pyfunction]
     fn convert(
         py: Python,
         model: ModelSource,

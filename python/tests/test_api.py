@@ -272,3 +272,30 @@ def test_the_manuals_examples_run(tmp_path):
     shutil.copytree(EXAMPLE, tmp_path, dirs_exist_ok=True)
     subprocess.run([sys.executable, "-c", "\n".join(blocks)], cwd=tmp_path, check=True)
     assert (tmp_path / "int8.tflite").exists()
+
+
+def test_a_library_is_loaded_in_a_child_process(tmp_path, monkeypatch):
+    """The child must not take a module in the working directory for this package."""
+    (tmp_path / "tflc.py").write_text("raise SystemExit(9)")
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(tflc.Error, match="as LiteRT fails"):
+        tflc.check(tflc.convert(MODEL), runtime_library=MODEL)
+
+
+def test_litert_runs_a_model_and_reports_its_latency(caplog):
+    package = Path(pytest.importorskip("ai_edge_litert").__file__).parent
+    library = next(package.glob("libLiteRt.*"))
+    model = tflc.convert(MODEL)
+    report = tflc.check(model, reference=MODEL, data=IMAGES, min_sqnr=60, runtime_library=library)
+    assert report
+    assert report.details["latency"]["median_ms"] > 0
+    with caplog.at_level(logging.INFO, "tflc"):
+        logits = tflc.run(model, IMAGES, runtime_library=library)["logits"]
+    np.testing.assert_allclose(logits, tflc.run(model, IMAGES)["logits"], atol=1e-4)
+    assert "LiteRT takes" in caplog.text
+
+
+def test_convert_writes_each_output(tmp_path):
+    model = tflc.convert(MODEL, [tmp_path / "m.tflite", tmp_path / "m.cc"], target="micro")
+    assert (tmp_path / "m.tflite").read_bytes() == model
+    assert "M_TFLITE_ARENA_BYTES" in (tmp_path / "m.h").read_text()

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 from typing import TYPE_CHECKING, Any
 
 from . import _errors, _native, _samples
@@ -50,6 +51,12 @@ __all__ = [
     "run",
 ]
 __version__ = _native.VERSION
+
+# `runtime_library` runs this package in a child process. The child looks for it where this one
+# found it, and not in the working directory.
+_WORKER = "import sys; sys.path[:1] = [sys.argv.pop(1)]; from tflc.__main__ import main; main()"
+_PACKAGES = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+_native.set_worker_command(sys.executable or "python3", ["-c", _WORKER, _PACKAGES])
 
 
 def convert(

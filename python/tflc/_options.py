@@ -85,12 +85,14 @@ class CalibrateOptions(CommonOptions, total=False):
 
 class RunOptions(CommonOptions, total=False):
     kernels: Literal["litert", "micro"]
+    runtime_library: Path
 
 
 class CheckOptions(GoalOptions, total=False):
     min_agreement: float
     max_abs_error: float
     max_arena: int | str
+    runtime_library: Path
     micro_kernels: Literal["reference", "cmsis-nn-dsp", "cmsis-nn-mve"]
 
 

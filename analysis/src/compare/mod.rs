@@ -2,14 +2,16 @@
 //! against recorded outputs. The result is one [`Closeness`] for each output.
 
 mod ports;
+mod runner;
 mod sessions;
 
 use tflc_ir::{Graph, Module, Tensor};
 use tflc_quant::metrics::{Closeness, OutputKind, real};
 use tflc_quant::{Progress, entry};
-use tflc_runtime::{Kernels, Program, Samples, Session};
+use tflc_runtime::{Program, Samples, Session};
 
 pub use ports::{Pairing, PortPair, pair_ports};
+pub use runner::Runner;
 pub use sessions::First;
 pub(crate) use sessions::each_sample;
 
@@ -46,7 +48,7 @@ pub type Result<T, E = CompareError> = std::result::Result<T, E>;
 pub fn with_model(
     [candidate, reference]: [&Module; 2],
     pairing: &Pairing,
-    kernels: Kernels,
+    runner: Runner,
     samples: &dyn Samples,
     progress: &Progress,
 ) -> Result<Vec<Closeness>> {
@@ -56,8 +58,8 @@ pub fn with_model(
     let reference_graph = reference.graph(reference_entry);
     let kinds = OutputKind::of_outputs(candidate, candidate_entry);
     let programs = [
-        &Program::new(candidate, kernels)?,
-        &Program::new(reference, kernels)?,
+        &Program::new(candidate, runner.kernels)?,
+        &Program::new(reference, runner.kernels)?,
     ];
     sum_over_samples(programs, samples, progress, |sessions, sample, inputs| {
         let [candidate_session, reference_session] = sessions;
@@ -65,9 +67,7 @@ pub fn with_model(
         let expected = reference_session
             .run(reference_entry, inputs)
             .map_err(|cause| CompareError::Reference { sample, cause })?;
-        let actual = candidate_session
-            .run(candidate_entry, candidate_inputs)
-            .map_err(|cause| CompareError::Candidate { sample, cause })?;
+        let actual = runner.run(candidate_session, candidate_entry, sample, candidate_inputs)?;
 
         let mut outputs = Vec::new();
         for pair in &pairing.outputs {
@@ -88,22 +88,20 @@ pub fn with_model(
 pub fn with_recording(
     candidate: &Module,
     recorded: &[Vec<Tensor>],
-    kernels: Kernels,
+    runner: Runner,
     samples: &dyn Samples,
     progress: &Progress,
 ) -> Result<Vec<Closeness>> {
     let entry = entry(candidate);
     let graph = candidate.graph(entry);
     let kinds = OutputKind::of_outputs(candidate, entry);
-    let program = Program::new(candidate, kernels)?;
+    let program = Program::new(candidate, runner.kernels)?;
     sum_over_samples(
         [&program],
         samples,
         progress,
         |[session], sample, inputs| {
-            let results = session
-                .run(entry, inputs)
-                .map_err(|cause| CompareError::Candidate { sample, cause })?;
+            let results = runner.run(session, entry, sample, inputs)?;
             let mut outputs = Vec::new();
             for (position, result) in results.iter().enumerate() {
                 let actual = real_output(graph, position, result)?;

@@ -1,12 +1,14 @@
 //! Compares a model's outputs with a reference or a recording, and applies the accuracy budgets.
 
-use tflc_analysis::compare::{self, CompareError};
+use tflc_analysis::compare::{self, CompareError, Runner};
 use tflc_ir::Module;
 use tflc_quant::NO_FLOOR;
 use tflc_quant::metrics::{Closeness, DEFAULT_FLOOR_DB, brief, decibels};
 use tflc_runtime::{Kernels, Samples};
 
+use super::runtime::{self, CandidateSamples};
 use super::{CheckOptions, CheckReport, Comparison, recording};
+use crate::litert::{Latency, LibraryRun, Ran, RunError};
 use crate::model::entry_signature;
 use crate::monitor::progress_callback;
 use crate::reference::{OutputAccuracy, Reference};
@@ -19,6 +21,8 @@ struct Compared {
     measurements: Result<Vec<Closeness>, CompareError>,
     /// The outputs that only the reference has.
     missing_outputs: Vec<String>,
+    /// Present if a LiteRT library has run the candidate.
+    latency: Option<Latency>,
 }
 
 /// Adds the checks of the outputs to the report. `module` is `candidate` after loading.
@@ -32,7 +36,14 @@ pub fn check(
 ) -> Result<()> {
     warn_of_other_signatures(module, monitor);
     let kernels = Kernels::of(report.target);
-    let compared = compare_outputs(candidate, module, comparison, kernels, monitor)?;
+    let library = LibraryRun::of(&options.runtime_library, candidate, module, monitor);
+    let compared = match compare_outputs(candidate, module, comparison, kernels, library, monitor) {
+        Ok(compared) => compared,
+        Err(error) => return runtime::record_failure(error, report),
+    };
+    if let Some(latency) = compared.latency {
+        runtime::record_success(latency, report);
+    }
     report.samples = compared.samples;
     let measurements = match compared.measurements {
         Ok(measurements) => measurements,
@@ -72,16 +83,22 @@ fn compare_outputs(
     module: &Module,
     comparison: Comparison,
     kernels: Kernels,
+    library: Option<LibraryRun>,
     monitor: &dyn Monitor,
-) -> Result<Compared> {
+) -> Result<Compared, RunError> {
     let progress = progress_callback(monitor);
     match comparison {
         Comparison::Reference { model, data } => {
             let reference = Reference::load(model, module, data, monitor)?;
+            let samples = CandidateSamples {
+                candidate: module,
+                reference: &reference,
+            };
+            let ran = library.map(|library| library.run(&samples)).transpose()?;
             let measurements = compare::with_model(
                 [module, &reference.module],
                 &reference.pairing,
-                kernels,
+                runner(kernels, ran.as_ref()),
                 &reference.samples,
                 &progress,
             );
@@ -90,20 +107,29 @@ fn compare_outputs(
                 samples: reference.samples.len(),
                 measurements,
                 missing_outputs: unpaired.into_iter().map(String::from).collect(),
+                latency: ran.map(|ran| ran.latency),
             })
         }
         Comparison::Expected { outputs, data } => {
             let samples = data.samples_for(module, candidate, monitor)?;
             let recorded = recording::split(outputs, module, samples.selection(), monitor)?;
+            let ran = library.map(|library| library.run(&samples)).transpose()?;
+            let runner = runner(kernels, ran.as_ref());
             let measurements =
-                compare::with_recording(module, &recorded, kernels, &samples, &progress);
+                compare::with_recording(module, &recorded, runner, &samples, &progress);
             Ok(Compared {
                 samples: samples.len(),
                 measurements,
                 missing_outputs: Vec::new(),
+                latency: ran.map(|ran| ran.latency),
             })
         }
     }
+}
+
+fn runner(kernels: Kernels, ran: Option<&Ran>) -> Runner<'_> {
+    let outputs = ran.map(|ran| &ran.outputs[..]);
+    Runner { kernels, outputs }
 }
 
 fn warn_of_other_signatures(module: &Module, monitor: &dyn Monitor) {

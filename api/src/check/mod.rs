@@ -7,6 +7,7 @@ mod junit;
 mod options;
 mod recording;
 mod report;
+mod runtime;
 mod suite;
 
 use bytes::Bytes;
@@ -18,6 +19,7 @@ use tflc_ir::tflite;
 use tflc_ir::{Module, Op};
 
 use crate::arena::ArenaReport;
+use crate::litert::LibraryRun;
 use crate::{Array, Data, Error, Model, Monitor, Result, Target, advice, text};
 
 /// What a model's outputs are compared with.
@@ -80,6 +82,10 @@ pub fn check(
             &mut report,
             monitor,
         )?;
+    } else if let Some(library) =
+        LibraryRun::of(&options.runtime_library, candidate, &module, monitor)
+    {
+        runtime::check_on_zeros(&library, &mut report)?;
     }
     Ok(report)
 }

@@ -1,5 +1,7 @@
 //! The budgets of a check.
 
+use std::path::PathBuf;
+
 #[cfg(feature = "clap")]
 use crate::options::parse;
 use crate::options::{options, validate_min_sqnr};
@@ -48,6 +50,10 @@ options! {
         /// The oldest release that has to run it, such as 2.5
         #[arg(long, value_name = "VERSION")]
         pub runtime_version: Option<RuntimeVersion>,
+        /// Run the model in this LiteRT shared library, such as libLiteRt.so, and report its
+        /// latency (default: tflc's interpreter)
+        #[arg(long, value_name = "FILE")]
+        pub runtime_library: Option<PathBuf>,
     }
 }
 

@@ -8,7 +8,7 @@ use tflc_ir::contract::Violation;
 use super::junit;
 use crate::arena::ArenaReport;
 use crate::reference::OutputAccuracy;
-use crate::{Target, text};
+use crate::{Latency, Target, text};
 
 /// Every check that was made, with all its failures.
 ///
@@ -24,6 +24,9 @@ pub struct CheckReport {
     /// Present only for TFLite Micro.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) arena: Option<ArenaReport>,
+    /// Present only if a LiteRT library has run the model.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) latency: Option<Latency>,
     pub(super) samples: usize,
     pub(super) outputs: Vec<OutputAccuracy>,
     pub(super) checks: Vec<Check>,
@@ -60,6 +63,7 @@ impl CheckReport {
             size_bytes,
             arena_bytes: None,
             arena: None,
+            latency: None,
             samples: 0,
             outputs: Vec::new(),
             checks: Vec::new(),

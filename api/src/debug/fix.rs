@@ -137,7 +137,7 @@ impl Search<'_> {
         let pairing = Pairing::new(modules.map(entry_graph))?;
         let kernels = Kernels::of(self.target);
         let progress = progress_callback(self.monitor);
-        let outputs = compare::with_model(modules, &pairing, kernels, samples, &progress)?;
+        let outputs = compare::with_model(modules, &pairing, kernels.into(), samples, &progress)?;
         Ok(Closeness::worst_part_db(&outputs))
     }
 }

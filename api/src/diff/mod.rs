@@ -144,7 +144,7 @@ impl DiffReport {
         let measurements = compare::with_model(
             [after, &before.module],
             &before.pairing,
-            Kernels::Litert,
+            Kernels::Litert.into(),
             &before.samples,
             &progress_callback(monitor),
         )?;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 use tflc_api::output::{self, Draft, Guard};
-use tflc_api::{Data, DataOptions, Model, ModelOptions, Result, RunOptions, text};
+use tflc_api::{Data, DataOptions, Latency, Model, ModelOptions, Result, RunOptions, text};
 
 use super::Outcome;
 use crate::console::Console;
@@ -13,7 +13,8 @@ use crate::console::Console;
 const EXAMPLES: &str = "\
 Examples:
   tflc run model.tflite --data samples.npz -o outputs.npz
-  tflc run model.tflite --data photos/ --mean 127.5 --std 127.5 -o outputs.npz --kernels micro";
+  tflc run model.tflite --data photos/ --mean 127.5 --std 127.5 -o outputs.npz --kernels micro
+  tflc run model.tflite --data samples.npz -o outputs.npz --runtime-library libLiteRt.so";
 
 /// The summary's text lists at most this many arrays.
 const SHOWN_ARRAYS: usize = 12;
@@ -43,15 +44,19 @@ pub struct Args {
 pub fn run(args: Args, console: &Console) -> Result<Outcome> {
     let model = Model::open(&args.model, &args.model_options)?;
     let data = Data::open(&args.data, &args.data_options)?;
-    Guard::new([model.files(), data.files()].concat()).check(&args.output)?;
+    let mut inputs = [model.files(), data.files()].concat();
+    inputs.extend(args.options.runtime_library.clone());
+    Guard::new(inputs).check(&args.output)?;
 
-    let arrays = tflc_api::run(&model, &data, &args.options, console)?;
+    let outputs = tflc_api::run_timed(&model, &data, &args.options, console)?;
+    let arrays = outputs.arrays;
 
     let draft = Draft::write(&args.output, |out| tflc_api::write_npz(&arrays, out))?;
     if !output::is_stdout(&args.output) {
         let mut summary = Summary {
             output: args.output.display().to_string(),
             arrays: Vec::new(),
+            latency: outputs.latency,
         };
         for (name, array) in &arrays {
             let shape = array.shape();
@@ -67,6 +72,8 @@ pub fn run(args: Args, console: &Console) -> Result<Outcome> {
 struct Summary<'a> {
     output: String,
     arrays: Vec<SavedArray<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    latency: Option<Latency>,
 }
 
 #[derive(Serialize)]
@@ -82,6 +89,9 @@ impl fmt::Display for Summary<'_> {
         for array in self.arrays.iter().take(SHOWN_ARRAYS) {
             let name = text::escape(array.name);
             writeln!(f, "  {name}: {}", text::shape(array.shape))?;
+        }
+        if let Some(latency) = self.latency {
+            writeln!(f, "{latency}")?;
         }
         Ok(())
     }

@@ -19,6 +19,14 @@ fn failed_checks(sandbox: &Sandbox, arguments: &str) -> Vec<String> {
 }
 
 #[test]
+fn a_file_that_is_no_library_cannot_check_a_model() {
+    let sandbox = with_int8_model();
+    let check = "check sound.tflite --runtime-library";
+    sandbox.expect_error(&format!("{check} model.pb"), "as LiteRT fails");
+    sandbox.expect_error(&format!("{check} missing.so"), "missing.so");
+}
+
+#[test]
 fn a_reference_and_a_recording_give_the_same_figures() {
     let sandbox = with_int8_model();
     let budgets = "--min-sqnr 30 --min-agreement 98% --max-abs-error 1 --integer-only \

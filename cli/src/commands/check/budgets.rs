@@ -107,6 +107,7 @@ fn parse_settings(keys: &Table, folder: &Path) -> Result<Settings> {
         &mut settings.reference,
         &mut settings.expected,
         &mut settings.data,
+        &mut settings.options.runtime_library,
         &mut settings.model_options.checkpoint,
     ];
     for path in paths.into_iter().flatten() {

@@ -97,6 +97,7 @@ impl Job {
         files.extend(settings.reference.clone());
         files.extend(settings.expected.clone());
         files.extend(settings.data.clone());
+        files.extend(settings.options.runtime_library.clone());
 
         // A reference that comes from a pipe can be read only once, so it is not opened here.
         if let Some(path) = &settings.reference

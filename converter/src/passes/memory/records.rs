@@ -81,7 +81,9 @@ fn per_tensor_type(graph: &Graph, value: ValueId) -> Option<Type> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::passes::testing::{assert_same_results, module, operators, run_pass};
+    use crate::passes::testing::{
+        assert_same_results, before_and_after, module, operators, run_pass,
+    };
 
     #[test]
     fn a_dense_layer_flattens_its_own_input_on_micro() {
@@ -93,6 +95,6 @@ mod tests {
         assert_eq!(operators(&for_litert), operators(&before));
         let after = run_pass(DROP_RECORDS, &before, Target::Micro.into());
         assert_same_results(&before, &after);
-        assert_eq!(operators(&after), "FULLY_CONNECTED");
+        insta::assert_snapshot!(before_and_after(&before, &after));
     }
 }
