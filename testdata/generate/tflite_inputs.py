@@ -193,7 +193,7 @@ def record(build: Callable[[Net], int], oracle: Callable[[Path, np.ndarray], Any
     folder, net = FOLDER / build.__name__, Net(104)
     folder.mkdir(parents=True)
     shape = net.save(folder / "model.tflite", build(net))
-    samples = np.float32(RANDOM.integers(-64, 65, [8, 1, net.length, 1, 1]) / 64)
+    samples = np.asarray(RANDOM.integers(-64, 65, [8, 1, net.length, 1, 1]) / 64, np.float32)
     np.savez_compressed(folder / "samples.npz", x=samples)
     expected = np.array(oracle(folder / "model.tflite", samples), np.float32)
     np.savez_compressed(folder / "expected.npz", y=expected.reshape(-1, *shape))

@@ -13,8 +13,8 @@ tf = pytest.importorskip("tensorflow")
 TFLC = os.environ.get("TFLC", "target/release/tflc")
 
 FLEX = {
-    "Svd": ("float32", lambda x: tf.linalg.svd(x, compute_uv=False) + 1),
-    "MatrixSquareRoot": ("float32", lambda x: tf.linalg.sqrtm(x[:, :3])),
+    "AdjustHue": ("float32", lambda x: tf.raw_ops.AdjustHue(images=x, delta=0.25) + 1),
+    "AdjustSaturation": ("float32", lambda x: tf.raw_ops.AdjustSaturation(images=x[:, :3], scale=0.5)),
     "StringToNumber": ("string", lambda x: tf.strings.to_number(x, tf.int32) * 2),
     "StringSplitV2": ("string", lambda x: tf.raw_ops.StringSplitV2(input=x[0, 0], sep=",", maxsplit=2)),
 }

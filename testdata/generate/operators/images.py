@@ -66,12 +66,15 @@ def colour_spaces(c: Case, op: str) -> Any:
 
 
 @sweep("CombinedNonMaxSuppression", 20)
-def suppression_by_class(c: Case, op: str, fixed_batch: bool = True) -> Any:
+def suppression_by_class(c: Case, op: str) -> Any:
+    return combined_suppression(c, op, fixed=[0, 2])
+
+
+def combined_suppression(c: Case, op: str, fixed: list[int]) -> Any:
     images, count, classes = c.between(1, 2), c.between(1, 9), c.between(1, 3)
     corners = c.rng.random([images, count, c.pick([1, classes]), 2], np.float32)
     boxes = np.concatenate([corners, corners + c.values(corners.shape, low=0.3, high=1)], 3)
     scores = (c.rng.permutation(images * count * classes) / 50).astype(np.float32).reshape(images, count, classes)
-    fixed = [0, 2] if fixed_batch else [2]
     operands = [c.feed(boxes, [*fixed, 3]), c.feed(scores, fixed)]
     operands += [c.parameter(c.between(1, 10), "int32", fed=0.15) for _ in range(2)]
     operands += [c.parameter(c.pick(values), "float32") for values in ([0.1, 0.3, 0.5], [-np.inf, 0.05, 0.21])]
@@ -81,7 +84,7 @@ def suppression_by_class(c: Case, op: str, fixed_batch: bool = True) -> Any:
 @sweep("CombinedNonMaxSuppression.batch", 12)
 def suppression_of_any_batch(c: Case, op: str) -> Any:
     c.openness = c.pick(["batch", "all"])
-    return suppression_by_class(c, op, fixed_batch=False)
+    return combined_suppression(c, op, fixed=[2])
 
 
 @sweep("ScaleAndTranslate", 40)

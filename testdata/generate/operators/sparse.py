@@ -98,7 +98,7 @@ def ctc(c: Case, op: str) -> Any:
     scores, blank = c.values([steps, batch, classes]), c.pick([-1, -1, 0, -2, 1])
     if c.chance(0.2):
         scores[..., blank] = 9
-    lengths = c.feed(np.int32(c.several(batch, 0, steps))) if c.chance() else np.int32([steps] * batch)
+    lengths = c.feed(np.array(c.several(batch, 0, steps), np.int32)) if c.chance() else [steps] * batch
     results = call(op, c.feed(scores), lengths, merge_repeated=c.chance(0.7), blank_index=blank)
     return [*results, call("SparseToDense", results[0], results[2], results[1], np.int64(-1))]
 
@@ -107,16 +107,17 @@ def ragged(c: Case, levels: int, inner: list[int], dtype: str = "float32", by_id
     """Some rows are empty. Half of the tensors take their values from a mask, and may have none."""
     index_type, lengths = c.pick(INDICES), [c.several(c.between(1, 4), 0, 3)]
     for _ in range(levels - 1):
-        lengths[-1][0] += sum(lengths[-1]) == 0
+        if not any(lengths[-1]):
+            lengths[-1][0] = 1
         lengths.append(c.several(sum(lengths[-1]), 0, 3))
     count = sum(lengths[-1])
-    if count and c.chance():
+    if count > 0 and c.chance():
         result = c.input([count, *inner], dtype, fixed=range(1, len(inner) + 1), low=0)
     else:
         candidates = c.input([count + 1, *inner], dtype, fixed=range(1, len(inner) + 1), low=0)
         result = tf.boolean_mask(candidates, c.feed(np.arange(count + 1) > 0))
     for level in reversed(lengths):
-        if by_ids and sum(level):
+        if by_ids and any(level):
             ids = c.feed(np.repeat(np.arange(len(level), dtype=index_type), level))
             result = tf.RaggedTensor.from_value_rowids(result, ids, len(level), validate=False)
         else:
@@ -151,7 +152,8 @@ def gather(c: Case, op: str) -> Any:
 def ranges(c: Case, op: str) -> Any:
     dtype, rows = c.pick(VALUES), c.between(1, 4)
     starts, limits = c.input(c.pick([[], [rows]]), dtype), c.input([rows], dtype)
-    steps = c.parameter(c.rng.choice([-2, 1, 3], c.pick([(), rows])), dtype)
+    shapes: list[list[int]] = [[], [rows]]
+    steps = c.parameter(c.rng.choice([-2, 1, 3], c.pick(shapes)), dtype)
     return call(op, starts, limits, steps, Tsplits=c.pick(INDICES))
 
 
@@ -168,7 +170,7 @@ def beam_search(c: Case, op: str) -> Any:
     """Narrow beams lose sequences at every step. The scores are off the grid, so that no two paths tie."""
     steps, batch, classes, width = c.between(2, 14), c.between(1, 3), c.between(2, 6), c.pick([1, 2, 3, 5, 8, 20])
     scores = c.rng.normal(0, c.pick([0.5, 1, 3]), [steps, batch, classes]).astype(np.float32)
-    lengths = c.feed(np.int32(c.several(batch, 1, steps))) if c.chance() else np.int32([steps] * batch)
+    lengths = c.feed(np.array(c.several(batch, 1, steps), np.int32)) if c.chance() else [steps] * batch
     paths = c.between(1, min(width, 3))
     return call(op, c.feed(scores), lengths, beam_width=width, top_paths=paths, merge_repeated=c.chance())
 

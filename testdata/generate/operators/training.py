@@ -181,8 +181,8 @@ def optimizer(c: Case, op: str) -> Any:
         if argument.is_ref or argument.type == tf.resource.as_datatype_enum:
             # Sums of squares are positive, and greater than the square of the mean gradient.
             is_signed = argument.name in ("var", "m", "mg", "mom", "linear")
-            bounds = {"low": -1, "high": 1} if is_signed else {"low": 2, "high": 4}
-            operands.append(variables.add(c.input(shape, fixed=range(len(shape)), **bounds), shape))
+            low = -1 if is_signed else 2
+            operands.append(variables.add(c.input(shape, fixed=range(len(shape)), low=low, high=low + 2), shape))
         elif argument.name in ("grad", "delta"):
             operands.append(c.input([3, *shape[1:]] if is_sparse else shape))
         elif argument.name == "indices":

@@ -56,7 +56,7 @@ def sparse_signature(folder: Path) -> None:
 
 @program
 def tables_with_a_default_for_each_key(folder: Path) -> None:
-    keys, values = longs([3, 7]), np.float32([0.5, -2])
+    keys, values = longs([3, 7]), np.array([0.5, -2], np.float32)
     mutable, static = (
         lookup.MutableHashTable(tf.int64, tf.float32, 0.0),
         tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, values), 0.0),
@@ -108,3 +108,10 @@ def suppression_of_any_batch(boxes: tf.Tensor, scores: tf.Tensor) -> list[tf.Ten
 def ctc_decoding_of_any_batch(x: tf.Tensor, n: tf.Tensor) -> list[tf.Tensor]:
     (labels,), score = tf.nn.ctc_greedy_decoder(tf.transpose(x, [1, 0, 2]), n)
     return [tf.sparse.to_dense(labels, -1), score]
+
+
+@graph_program(lambda: [{"x": np.random.normal(size=[14, 32, 3]).round(4).astype(np.float32)}])
+def ctc_search_in_a_narrow_beam(x: tf.Tensor) -> list[tf.Tensor]:
+    """For some of these sequences, TensorFlow's decoder finds other paths than the textbook's."""
+    paths, scores = tf.nn.ctc_beam_search_decoder(x, tf.fill([32], 14), beam_width=3, top_paths=3)
+    return [scores, *(tf.sparse.to_dense(path, -1) for path in paths)]
