@@ -28,6 +28,7 @@ mod tensorflow;
 mod tflite;
 
 pub use error::Error;
+pub use onnx::lowered_operators as lowered_onnx_operators;
 pub use passes::fuse::{Declined, explain as explain_fusions};
 pub use passes::layout::MovedPorts;
 pub use pipeline::{Phase, Pipeline};

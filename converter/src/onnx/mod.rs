@@ -25,6 +25,7 @@ use std::path::PathBuf;
 use bytes::Bytes;
 use entry::Entry;
 pub use model::{OnnxModel, is_onnx, may_start_like_onnx};
+pub use ops::lowered_operators;
 
 use crate::builder::cleanup;
 use crate::builder::lstm::LstmForm;

@@ -65,7 +65,8 @@ fn has_kernel(length: usize) -> bool {
     length > 1 && length.is_power_of_two()
 }
 
-fn crop_or_pad(x: Val, length: usize) -> Result<Val> {
+/// Gives the last axis this length.
+pub fn crop_or_pad(x: Val, length: usize) -> Result<Val> {
     let axis = x.axis(-1)?;
     let missing = (-x.size(-1) + length).max(0);
     let padded = x.pad_axis(axis, x.cx.int(0), missing, 0.0)?;

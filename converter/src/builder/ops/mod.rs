@@ -15,6 +15,7 @@
 
 pub mod activation;
 pub mod arithmetic;
+pub mod attention;
 pub mod audio;
 pub mod blocks;
 pub mod color;

@@ -121,7 +121,11 @@ fn write<'a>(node: Node<'a>, x: Val<'a>, indices: Val<'a>, updates: Val<'a>) -> 
     // The mean includes the element's old value.
     let one = x.scalar(1.0);
     let counts = scatter(one.fill_like(x), indices, one.fill_like(updates), spec)?;
-    Ok(combined / counts)
+    Ok(if x.dtype().is_float() {
+        combined / counts
+    } else {
+        combined.floor_div(counts)
+    })
 }
 
 fn scatter_elements(node: Node) -> Result<Val> {

@@ -6,9 +6,13 @@
 
 pub(super) mod activations;
 mod arithmetic;
+mod attention;
 mod attributes;
 pub(super) mod contraction;
 pub(super) mod convolution;
+mod fused;
+mod fused_attention;
+mod images;
 mod indexing;
 mod integers;
 mod logic;
@@ -22,6 +26,9 @@ pub(super) mod recurrent;
 mod reductions;
 mod resize;
 mod shapes;
+mod signals;
+#[cfg(test)]
+mod tests;
 pub(super) mod window;
 
 use std::collections::HashMap;
@@ -71,7 +78,19 @@ const FAMILIES: &[Family] = &[
     },
     Family {
         title: "Images",
-        tables: &[resize::TABLE],
+        tables: &[resize::TABLE, images::TABLE],
+    },
+    Family {
+        title: "Signals",
+        tables: &[signals::TABLE],
+    },
+    Family {
+        title: "Attention",
+        tables: &[attention::TABLE],
+    },
+    Family {
+        title: "ONNX Runtime's fusions",
+        tables: &[fused::TABLE, fused_attention::TABLE],
     },
 ];
 
@@ -79,6 +98,14 @@ impl Family {
     fn lowerings(&self) -> impl Iterator<Item = &'static Lowering> {
         self.tables.iter().copied().flatten()
     }
+}
+
+/// The operators that have a lowering, grouped by it.
+pub fn lowered_operators() -> Vec<Vec<&'static str>> {
+    let lowerings = FAMILIES.iter().flat_map(Family::lowerings);
+    lowerings
+        .map(|lowering| lowering.operators().collect())
+        .collect()
 }
 
 /// The lowering of an operator, if it has one.

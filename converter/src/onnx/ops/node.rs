@@ -148,6 +148,18 @@ impl<'a> Node<'a> {
         self.facts.attributes.choice(name, choices)
     }
 
+    /// Refuses the node unless these integer attributes are missing or have their `default`.
+    pub fn expect_defaults(self, names: &[&'static str], default: i64) -> Result<()> {
+        for name in names {
+            let value = self.attr(name, default);
+            if value != default {
+                let cause = format!("has {name} = {value}, which tflc cannot convert");
+                return Err(Refusal::unsupported(cause, "export the model without it"));
+            }
+        }
+        Ok(())
+    }
+
     /// Declares that these attributes have no effect on this node's results.
     pub fn ignore(self, names: &[&'static str]) {
         self.facts.attributes.ignore(names);

@@ -36,8 +36,7 @@ pub fn pad_or_crop<'a>(x: Val<'a>, amounts: &[Margin<i64>]) -> Result<Val<'a>> {
         margin.before = margin.before + amount.before;
         margin.after = margin.after + amount.after;
     }
-    let (cropped, margins) = crop(x, &margins)?;
-    cropped.pad_axes(0, &margins, 0)
+    pad_with(x, &margins, x.scalar(0.0))
 }
 
 fn no_margins(x: Val) -> Result<Vec<Margin<Val>>> {
@@ -73,10 +72,11 @@ fn pad(node: Node) -> Result<Val> {
         margins[axis].after = amounts[axes.len() + item];
     }
 
-    let (x, margins) = crop(x, &margins)?;
     if mode == Mode::Constant {
-        return x.pad_axes(0, &margins, fill.cast(x.dtype()));
+        return pad_with(x, &margins, fill.cast(x.dtype()));
     }
+    let x = crop(x, &margins);
+    let margins = without_crops(&margins);
     if let Some(mirror_mode) = as_mirror(x, &margins, mode) {
         let amounts = margins.iter().flat_map(|one| [one.before, one.after]);
         let paddings = node.cx.vector(&Vec::from_iter(amounts)).reshape(&[-1, 2]);
@@ -91,27 +91,38 @@ fn pad(node: Node) -> Result<Val> {
     Ok(y)
 }
 
-/// Applies the negative margins, and returns the result with the margins that remain.
-fn crop<'a>(x: Val<'a>, margins: &[Margin<Val<'a>>]) -> Result<(Val<'a>, Vec<Margin<Val<'a>>>)> {
-    let mut cropped = x;
-    let mut remaining = margins.to_vec();
-    let mut begin = vec![x.cx.int(0); margins.len()];
-    let mut sizes = vec![x.cx.int(-1); margins.len()];
-    let mut crops = false;
-    for (axis, margin) in remaining.iter_mut().enumerate() {
-        if is_never_negative(margin.before) && is_never_negative(margin.after) {
-            continue;
-        }
-        crops = true;
-        begin[axis] = (-margin.before).max(0);
-        sizes[axis] = x.size(axis as i32) - begin[axis] + margin.after.min(0);
+/// The crop comes second, because it may reach into the padding at the other end.
+fn pad_with<'a>(x: Val<'a>, margins: &[Margin<Val<'a>>], fill: Val<'a>) -> Result<Val<'a>> {
+    Ok(crop(x.pad_axes(0, &without_crops(margins), fill)?, margins))
+}
+
+fn without_crops<'a>(margins: &[Margin<Val<'a>>]) -> Vec<Margin<Val<'a>>> {
+    let mut margins = margins.to_vec();
+    for margin in margins.iter_mut().filter(|margin| may_crop(margin)) {
         margin.before = margin.before.max(0);
         margin.after = margin.after.max(0);
     }
-    if crops {
-        cropped = x.slice(x.cx.vector(&begin), x.cx.vector(&sizes));
+    margins
+}
+
+fn may_crop(margin: &Margin<Val>) -> bool {
+    !is_never_negative(margin.before) || !is_never_negative(margin.after)
+}
+
+/// Applies the negative margins.
+fn crop<'a>(x: Val<'a>, margins: &[Margin<Val<'a>>]) -> Val<'a> {
+    if !margins.iter().any(may_crop) {
+        return x;
     }
-    Ok((cropped, remaining))
+    let mut begin = vec![x.cx.int(0); margins.len()];
+    let mut sizes = vec![x.cx.int(-1); margins.len()];
+    for (axis, margin) in margins.iter().enumerate() {
+        if may_crop(margin) {
+            begin[axis] = (-margin.before).max(0);
+            sizes[axis] = x.size(axis as i32) - begin[axis] + margin.after.min(0);
+        }
+    }
+    x.slice(x.cx.vector(&begin), x.cx.vector(&sizes))
 }
 
 /// MIRROR_PAD reflects only once, and repeats an edge only once.
@@ -157,6 +168,5 @@ fn center_crop_pad(node: Node) -> Result<Val> {
         margins[axis].before = total / 2;
         margins[axis].after = total - total / 2;
     }
-    let (cropped, margins) = crop(x, &margins)?;
-    cropped.pad_axes(0, &margins, 0)
+    pad_with(x, &margins, x.scalar(0.0))
 }

@@ -15,6 +15,7 @@ use crate::builder::ops::pooling::{PoolKind, PoolSpec, pool_2d, pool_3d};
 use crate::builder::ops::scatter::{ScatterKind, ScatterSpec, scatter};
 use crate::builder::ops::shape::fill;
 use crate::builder::ops::window::Layout;
+use crate::refusal::Refusal;
 
 pub const TABLE: &[Lowering] = &[
     many("MaxPool", max_pool),
@@ -240,6 +241,14 @@ pub fn average_pool<'a>(node: Node<'a>, x: Val<'a>) -> Result<Val<'a>> {
         let y = pool.pad_and_apply(x, PoolKind::Average, 0.0)?;
         if is_zero(&uncounted) {
             return Ok(y);
+        }
+
+        if counts_padding && pool.sliding.axes.iter().any(|slide| slide.dilation > 1) {
+            return Err(Refusal::unsupported(
+                "has dilations, ceil_mode and count_include_pad, for which ONNX and ONNX Runtime \
+                 divide the last window by different counts",
+                "turn off ceil_mode or count_include_pad",
+            ));
         }
 
         // Pooling a mask of the elements that count gives the share of them in each window.

@@ -5,6 +5,7 @@
 //! Where TFLite's resize kernels give the same result, they are used instead.
 
 mod kernels;
+pub mod points;
 
 use tflc_ir::ensure;
 use tflc_ir::limits::MAX_UNROLLED_STEPS;
@@ -224,7 +225,7 @@ fn filter_axis<'a>(
 }
 
 /// The weight of a tap at this distance from the sampled position.
-pub(super) fn filter_weight(distance: Val, filter: Filter) -> Val {
+fn filter_weight(distance: Val, filter: Filter) -> Val {
     let Filter::Cubic { a } = filter else {
         return (1.0 - distance).max(0.0);
     };
