@@ -1,13 +1,13 @@
 #!/usr/bin/env bash
 # Seeds the fuzz targets from testdata/ and runs them side by side.
 # usage: fuzz/run.sh [SECONDS [TARGET...]]
-# It needs cargo-fuzz, a C++ compiler and unzip. TFLC names the binary that makes the seeds.
+# It needs cargo-fuzz, a C++ compiler, Perl and unzip. TFLC names the binary that makes the seeds.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 tflc=${TFLC:-target/release/tflc}
 seconds=${1:-600}
 targets=("${@:2}")
-[ $# -gt 1 ] || targets=(graph text_graph checkpoint keras keras_members tflite arrays recipe statistics)
+[ $# -gt 1 ] || targets=(graph text_graph checkpoint keras keras_members onnx tflite arrays recipe statistics)
 small=testdata/quantized/branch_never_taken
 
 # Seeds the target $1 with the small Keras files, whole or as their members in one file.
@@ -37,6 +37,11 @@ seed() {
         done ;;
     text_graph) cp testdata/programs/*/model.pbtxt "$corpus" ;;
     checkpoint) cp testdata/programs/meta_graph_partitioned/*.index "$corpus" ;;
+    onnx)
+        gzip -dc testdata/{onnx_operators,pytorch}.jsonl.gz | grep -oE '"graph": "[0-9a-f]+' |
+            while read -r field; do
+                perl -e 'print pack "H*", <> =~ /\w+/g' <<<"${field##*\"}" >"$corpus/$((count += 1))"
+            done ;;
     tflite)
         for model in testdata/tflite_inputs/*/model.tflite; do
             cp "$model" "$corpus/$((count += 1))"

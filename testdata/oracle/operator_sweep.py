@@ -1,4 +1,4 @@
-"""Converts recorded operator cases, and compares LiteRT and `tflc run` with TensorFlow's outputs.
+"""Converts recorded operator cases, and compares LiteRT and `tflc run` with the source framework's outputs.
 
 TFLC=target/release/tflc python testdata/oracle/operator_sweep.py /tmp/sweep.jsonl.gz --only '^Conv2D/'
 """

@@ -6,6 +6,9 @@ mod blockers;
 mod limits;
 mod lstms;
 mod mutations;
+mod onnx_files;
+mod onnx_graph;
+mod onnx_graphs;
 #[expect(
     dead_code,
     reason = "only the `programs` target checks the recorded operators"

@@ -1,5 +1,5 @@
-//! A small graph with its inputs and TensorFlow's outputs, as `testdata/generate/operators`
-//! recorded them.
+//! A small graph with its inputs and its own framework's outputs, as a script in
+//! `testdata/generate` recorded them.
 
 use std::error::Error;
 use std::fs::File;
@@ -22,7 +22,7 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 #[derive(Deserialize)]
 pub struct Case {
     pub name: String,
-    /// A GraphDef, in hexadecimal.
+    /// A GraphDef or an ONNX file, in hexadecimal.
     graph: String,
     inputs: Vec<RecordedTensor>,
     outputs: Vec<RecordedTensor>,
@@ -41,10 +41,11 @@ struct RecordedTensor {
 }
 
 pub fn recorded_cases() -> Vec<Case> {
-    let path = concat!(
-        env!("CARGO_MANIFEST_DIR"),
-        "/../testdata/operators.jsonl.gz"
-    );
+    read_cases("operators.jsonl.gz")
+}
+
+pub fn read_cases(file_name: &str) -> Vec<Case> {
+    let path = format!("{}/../testdata/{file_name}", env!("CARGO_MANIFEST_DIR"));
     let reader = BufReader::new(GzDecoder::new(File::open(path).unwrap()));
     let mut cases = Vec::new();
     for line in reader.lines() {
@@ -71,12 +72,14 @@ impl RecordedTensor {
 }
 
 impl Case {
-    pub fn graph(&self) -> GraphDef {
-        GraphDef::decode(decode_hex(&self.graph)).unwrap()
-    }
+    pub fn model(&self) -> Bytes { decode_hex(&self.graph) }
+
+pub fn graph(&self) -> GraphDef { GraphDef::decode(self.model()).unwrap() }
 
     /// Converts this case's graph, or a changed copy of it, to a float model.
-    pub fn convert(&self, graph: &GraphDef) -> Result<Module> {
+    pub fn convert(&self, graph: &GraphDef) -> Result<Module> { self.convert_file(graph.encode_to_vec().into()) }
+
+pub fn convert_file(&self, model: Bytes) -> Result<Module> {
         let mut options = ImportOptions::default();
         for input in &self.inputs {
             options.inputs.push(InputSpec {
@@ -91,7 +94,7 @@ impl Case {
         recipe.mode = Some(Mode::None);
 
         let mut pipeline = Pipeline::default();
-        let file = parse(graph.encode_to_vec().into())?;
+        let file = parse(model)?;
         let imported = pipeline.import(&file, &options)?;
         let legalized = pipeline.legalize(imported.module, &recipe)?;
         let (module, _summary) =
@@ -101,9 +104,9 @@ impl Case {
         Ok(module)
     }
 
-    /// Runs the converted model in the interpreter, and compares its outputs with TensorFlow's.
+    /// Runs the converted model in the interpreter, and compares its outputs with the record.
     pub fn replay(&self) -> Result<()> {
-        let module = self.convert(&self.graph())?;
+        let module = self.convert_file(self.model())?;
         let inputs = self.inputs.iter().map(RecordedTensor::tensor).collect();
         let program = Program::new(&module, Kernels::Litert)?;
         let results = program.session().run(GraphId::MAIN, inputs)?;

@@ -1,10 +1,11 @@
-//! Replays the operator cases that were recorded from TensorFlow.
+//! Replays the operator cases that were recorded from TensorFlow and ONNX Runtime.
 //!
 //! Each case is a test with its own name, so `cargo test --test operators Conv2D` runs those of
 //! one operator.
 
 mod case;
 mod damage;
+mod onnx;
 
 use std::collections::HashSet;
 use std::env;
@@ -29,6 +30,7 @@ fn main() -> ExitCode {
         let name = format!("agrees_with_tensorflow::{}", case.name);
         trials.push(Trial::test(name, move || Ok(case.replay()?)));
     }
+    trials.extend(onnx::trials());
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }
 

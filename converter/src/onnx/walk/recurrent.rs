@@ -10,7 +10,7 @@ use crate::builder::lstm::LstmForm;
 use crate::builder::module::FrontEnd;
 use crate::onnx::ops::recurrent::{Cell, Direction, Layer, Tensors};
 
-/// Unrolled steps run several times faster than a WHILE, but each takes about 3 KB of the file.
+/// Delegates take unrolled steps and no WHILE, but each step adds a few kilobytes to the file.
 const MAX_UNROLLED_STEPS: usize = 256;
 
 impl<'m> Walker<'m> {

@@ -1,0 +1,4 @@
+//! ONNX files.
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| tflc_fuzz::exercise_bytes(bytes));

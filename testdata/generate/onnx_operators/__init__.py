@@ -1,0 +1,1 @@
+"""Random ONNX graphs of one operator or a few, with the outputs of ONNX Runtime."""
