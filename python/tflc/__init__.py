@@ -172,5 +172,6 @@ def _model(model: Path | bytes) -> str | bytes:
         return os.fspath(model)
     raise TypeError(
         f"a model is a path or bytes, not {type(model).__name__}; "
-        "call SerializeToString() on a GraphDef, or save() on a Keras model"
+        "call SerializeToString() on a GraphDef or an ONNX model, save() on a Keras model, "
+        "or torch.onnx.export() on a PyTorch one"
     )

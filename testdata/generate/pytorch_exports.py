@@ -131,7 +131,14 @@ def train_example() -> None:
     """Learns the digits of the README's example, whose calibration samples count from 0 to 9 in turn."""
     images = torch.from_numpy(np.load(TESTDATA / "example/calibration.npz")["image"]).reshape(-1, 1, 20, 20)
     labels = torch.arange(len(images)) % 10
-    layers = [nn.Conv2d(1, 8, 3, 2, 1), nn.ReLU(), nn.Conv2d(8, 16, 3, 2, 1), nn.ReLU(), nn.Flatten(), nn.Linear(400, 10)]
+    layers = [
+        nn.Conv2d(1, 8, 3, 2, 1),
+        nn.ReLU(),
+        nn.Conv2d(8, 16, 3, 2, 1),
+        nn.ReLU(),
+        nn.Flatten(),
+        nn.Linear(400, 10),
+    ]
     network = nn.Sequential(*layers)
     optimizer = torch.optim.Adam(network.parameters(), 0.01)
     for _ in range(100):

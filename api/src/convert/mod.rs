@@ -28,7 +28,7 @@ pub struct Conversion {
     guard: Guard,
 }
 
-/// Converts a TensorFlow model, or quantizes a `.tflite` one.
+/// Converts a TensorFlow, Keras or ONNX model, or quantizes a `.tflite` one.
 ///
 /// The same inputs always give the same bytes.
 pub fn convert(

@@ -17,7 +17,7 @@ Examples:
   tflc convert float.tflite -o model.tflite -o model.cc --target micro --io-type int8 \\
       --quantize int8 --calibration samples.npz";
 
-/// Convert a TensorFlow model to TFLite, or quantize a .tflite file
+/// Convert a TensorFlow, Keras or ONNX model to TFLite, or quantize a .tflite file
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 #[group(skip)]

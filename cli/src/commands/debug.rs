@@ -21,7 +21,7 @@ Examples:
 pub struct Args {
     /// The quantized .tflite file, from any converter
     candidate: PathBuf,
-    /// The model that it was made from: a TensorFlow model, or a float .tflite file
+    /// The model that it was made from: a TensorFlow, Keras or ONNX model, or a float .tflite file
     #[arg(long, value_name = "MODEL")]
     reference: PathBuf,
     /// The inputs: an .npz, an .npy, or a folder of those or of images

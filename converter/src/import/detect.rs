@@ -26,9 +26,10 @@ pub(super) enum Format<'a> {
 /// How much of a file's start is searched for telltale words and control characters.
 const HEAD_BYTES: usize = 4096;
 
-const EXPORT_PYTORCH: &str = "load it into its model in Python, and convert the ONNX file from \
-    these two lines: `example = (torch.randn(1, 3, 224, 224),)` and \
-    `torch.onnx.export(model.eval(), example, \"model.onnx\")`";
+const EXPORT_PYTORCH: &str = "load it into its model in Python, export that with an input of its \
+    shape, and convert the ONNX file:\n    \
+    example = (torch.randn(1, 3, 224, 224),)\n    \
+    torch.onnx.export(model.eval(), example, \"model.onnx\")";
 const SAVE_AS_UTF_8: &str = "save it as UTF-8";
 const UNPACK: &str = "unpack it, and convert the model inside";
 const SUPPORTED_FORMATS: &str =

@@ -26,9 +26,11 @@ use bytes::Bytes;
 use entry::Entry;
 pub use model::{OnnxModel, is_onnx, may_start_like_onnx};
 pub use ops::lowered_operators;
+use tflc_ir::GraphId;
 
 use crate::builder::cleanup;
 use crate::builder::lstm::LstmForm;
+use crate::frontend::names::note_on_further_inputs;
 use crate::frontend::{ImportError, ImportOptions, OperatorCounts, SourceModel, Translation};
 
 impl SourceModel for OnnxModel {
@@ -47,6 +49,10 @@ impl SourceModel for OnnxModel {
             let module = &mut translation.module;
             let lstm_form = LstmForm::for_options(options);
             cleanup::finish(module, &[entry.required_inputs()], lstm_form);
+            let graph = module.graph(GraphId::MAIN);
+            translation
+                .notes
+                .extend(note_on_further_inputs(graph, options));
         }
         Ok(translation)
     }

@@ -164,7 +164,10 @@ fn missing_or_short_external_data_is_named() {
     assert!(missing.contains("`weights`, which is no file"), "{missing}");
     fs::write(folder.path().join("weights"), [0; 6]).unwrap();
     let short = convert_in(folder.path(), "weights").unwrap_err();
-    assert!(short.contains("byte 12") && short.contains("only 6"), "{short}");
+    assert!(
+        short.contains("byte 12") && short.contains("only 6"),
+        "{short}"
+    );
     assert_refused(&with_external_data("weights"), &["given as bytes"]);
 }
 

@@ -3,8 +3,8 @@
 use prost::Message;
 use serde_json::json;
 use tflc_converter::Pipeline;
-use tflc_converter::import::{ImportOptions, InputSpec, import, parse};
 use tflc_converter::import::ModelFile;
+use tflc_converter::import::{ImportOptions, InputSpec, import, parse};
 use tflc_ir::{DType, GraphId, Module, Port};
 use tflc_schema::onnx::GraphProto;
 
@@ -23,7 +23,13 @@ fn names(ports: &[Port]) -> Vec<&str> {
 
 #[test]
 fn all_blockers_are_listed_by_their_node_names() {
-    let nodes = ["a = Mystery x", "b = Relu x", "c = Neg x x", "y = Sum a b c", "unused = Other x"];
+    let nodes = [
+        "a = Mystery x",
+        "b = Relu x",
+        "c = Neg x x",
+        "y = Sum a b c",
+        "unused = Other x",
+    ];
     let mut graph = graph(&[2], &nodes);
     graph.node[1].attribute.push(int_attribute("leak", 1));
     let expected = [
@@ -44,7 +50,10 @@ fn a_need_is_traced_to_the_input() {
 #[test]
 fn nodes_may_be_in_any_order() {
     let graph = graph(&[2], &["y = Exp a", "a = Sin x"]);
-    assert!(has_operator(&converted(graph, &ImportOptions::default()), "SIN"));
+    assert!(has_operator(
+        &converted(graph, &ImportOptions::default()),
+        "SIN"
+    ));
 }
 
 #[test]
@@ -64,7 +73,15 @@ fn an_input_with_an_initializer_is_a_constant_unless_it_is_named() {
 
 #[test]
 fn the_graph_is_cut_at_tensors_and_at_nodes() {
-    let graph = graph(&[2, 3], &["a = Transpose x", "b = Sin x", "c = Add a b", "y = Mystery c"]);
+    let graph = graph(
+        &[2, 3],
+        &[
+            "a = Transpose x",
+            "b = Sin x",
+            "c = Add a b",
+            "y = Mystery c",
+        ],
+    );
     let options = ImportOptions {
         inputs: vec![InputSpec {
             name: "a".into(),
@@ -92,7 +109,11 @@ fn viewing_graph(batch: i64, factor: i64) -> GraphProto {
     ];
     let mut graph = graph(&[batch, 4096], &nodes);
     graph.node[3].attribute.push(int_attribute("axis", 0));
-    graph.initializer = vec![ints("first", &[0]), ints("factor", &[factor]), ints("rest", &[-1])];
+    graph.initializer = vec![
+        ints("first", &[0]),
+        ints("factor", &[factor]),
+        ints("rest", &[-1]),
+    ];
     graph
 }
 
@@ -116,11 +137,18 @@ fn shape_arithmetic_folds_away_or_becomes_int32() {
 fn tied_and_equal_weights_are_stored_once() {
     const SIZE: usize = 128;
     let values = Vec::from_iter((0..SIZE * SIZE).map(|index| index as f32));
-    let nodes = ["turned = Transpose w", "a = MatMul x turned", "b = Sin a", "y = Gemm b copy"];
+    let nodes = [
+        "turned = Transpose w",
+        "a = MatMul x turned",
+        "b = Sin a",
+        "y = Gemm b copy",
+    ];
     let mut graph = graph(&[1, SIZE as i64], &nodes);
     graph.node[3].attribute.push(int_attribute("transB", 1));
     for name in ["w", "copy"] {
-        graph.initializer.push(floats(name, &[SIZE as i64; 2], values.clone()));
+        graph
+            .initializer
+            .push(floats(name, &[SIZE as i64; 2], values.clone()));
     }
     let file = parse(model(graph).encode_to_vec().into()).unwrap();
     let bytes = convert(&file, &ImportOptions::default()).unwrap();
@@ -132,7 +160,10 @@ fn tied_and_equal_weights_are_stored_once() {
     };
     let imported = import(source.as_ref(), &ImportOptions::default()).unwrap();
     let main = imported.module.graph(GraphId::MAIN);
-    for node in main.nodes().filter(|node| node.op.name() == "FULLY_CONNECTED") {
+    for node in main
+        .nodes()
+        .filter(|node| node.op.name() == "FULLY_CONNECTED")
+    {
         let weights = main.constant(node.inputs[1]).unwrap().bytes();
         assert!(source.bytes().as_ptr_range().contains(&weights.as_ptr()));
     }
@@ -140,7 +171,10 @@ fn tied_and_equal_weights_are_stored_once() {
 
 #[test]
 fn the_example_becomes_plain_layers() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../testdata/example/model.onnx");
+    let path = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../testdata/example/model.onnx"
+    );
     let file = tflc_converter::import::open(path.as_ref()).unwrap();
     let imported = Pipeline::default().import(&file, &ImportOptions::default());
     insta::assert_snapshot!(imported.unwrap().module.to_string());

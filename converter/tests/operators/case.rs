@@ -72,14 +72,20 @@ impl RecordedTensor {
 }
 
 impl Case {
-    pub fn model(&self) -> Bytes { decode_hex(&self.graph) }
+    pub fn model(&self) -> Bytes {
+        decode_hex(&self.graph)
+    }
 
-pub fn graph(&self) -> GraphDef { GraphDef::decode(self.model()).unwrap() }
+    pub fn graph(&self) -> GraphDef {
+        GraphDef::decode(self.model()).unwrap()
+    }
 
     /// Converts this case's graph, or a changed copy of it, to a float model.
-    pub fn convert(&self, graph: &GraphDef) -> Result<Module> { self.convert_file(graph.encode_to_vec().into()) }
+    pub fn convert(&self, graph: &GraphDef) -> Result<Module> {
+        self.convert_file(graph.encode_to_vec().into())
+    }
 
-pub fn convert_file(&self, model: Bytes) -> Result<Module> {
+    pub fn convert_file(&self, model: Bytes) -> Result<Module> {
         let mut options = ImportOptions::default();
         for input in &self.inputs {
             options.inputs.push(InputSpec {

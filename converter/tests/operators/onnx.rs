@@ -13,7 +13,20 @@ use tflc_schema::onnx::{ModelProto, NodeProto};
 use crate::case::{Case, read_cases};
 
 /// Numbers at which arithmetic on sizes and axes goes wrong.
-const ODD_NUMBERS: [i64; 12] = [-9, -2, -1, 0, 1, 2, 3, 64, 1 << 31, (1 << 31) - 1, i64::MIN, i64::MAX];
+const ODD_NUMBERS: [i64; 12] = [
+    -9,
+    -2,
+    -1,
+    0,
+    1,
+    2,
+    3,
+    64,
+    1 << 31,
+    (1 << 31) - 1,
+    i64::MIN,
+    i64::MAX,
+];
 
 fn recorded_cases() -> Vec<Case> {
     let mut cases = read_cases("onnx_operators.jsonl.gz");
@@ -24,7 +37,10 @@ fn recorded_cases() -> Vec<Case> {
 pub fn trials() -> Vec<Trial> {
     let mut trials = vec![
         Trial::test("onnx::every_lowering_has_a_case", every_lowering_has_a_case),
-        Trial::test("onnx::damaged_models_cause_no_panic", damaged_models_cause_no_panic),
+        Trial::test(
+            "onnx::damaged_models_cause_no_panic",
+            damaged_models_cause_no_panic,
+        ),
     ];
     for case in recorded_cases() {
         let name = format!("onnx::agrees_with_onnx_runtime::{}", case.name);

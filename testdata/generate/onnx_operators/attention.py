@@ -13,7 +13,8 @@ def small(c: Case, shape: list[int]) -> str:
 @sweep("Attention", 15)
 def attention(c: Case, op: str) -> list[str]:
     c.since(op)
-    queries, keys, past, key_heads = c.between(1, 3), 3, c.pick([0, 2]), c.pick([1, HEADS])
+    # ONNX Runtime ignores `is_causal` for a single query, even if several keys are new.
+    queries, keys, past, key_heads = c.between(2, 3), 3, c.pick([0, 2]), c.pick([1, HEADS])
     attributes = c.maybe(is_causal=1, scale=0.75, softcap=c.pick([0.0, 2.0]))
     shapes = [[BATCH, HEADS, queries, HEAD_SIZE]] + [[BATCH, key_heads, keys, HEAD_SIZE]] * 2
     if c.chance():

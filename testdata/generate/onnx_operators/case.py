@@ -41,7 +41,7 @@ class Case(Draws):
 
     def since(self, op: str, first: int = 7) -> int:
         """Picks an opset in which the operator has just changed, or the newest."""
-        
+
         versions = {max(schema.since_version, first) for schema in SCHEMAS if schema.name == op}
         self.opset = self.pick(sorted(version for version in versions if version <= NEWEST) or [max(versions)])
         self.needs_reference = self.opset > NEWEST
@@ -169,7 +169,7 @@ def record(sweep: Sweep, index: int, seed: int) -> dict[str, Any]:
         model = case.model(outputs)
         try:
             expected = run(model, case)
-        except Exception as error:  # ONNX Runtime's errors have no common base class.
+        except Exception as error:  # noqa: BLE001  (ONNX Runtime's errors have no common base class)
             refusal = error
             continue
         if all(np.size(value) for value in expected):

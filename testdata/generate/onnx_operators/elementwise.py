@@ -1,5 +1,6 @@
 """Arithmetic, logic, activations and reductions."""
 
+import numpy as np
 from onnx import TensorProto
 
 from .case import MICROSOFT, NUMBERS, Case, sweep
@@ -107,7 +108,7 @@ def cast(c: Case, op: str) -> str:
 
 @sweep("IsInf", 4)
 def is_infinite(c: Case, op: str) -> str:
-    x = c.node("Div", c.input([8], low=-2, high=2), c.node("Round", c.input([8], low=0, high=1)))
+    x = c.feed(np.array([1, np.inf, -np.inf, np.nan, -3e38], np.float32))
     return c.node(op, x, **c.maybe(detect_positive=c.between(0, 1), detect_negative=c.between(0, 1)))
 
 

@@ -158,3 +158,26 @@ def recurrent(c: Case, op: str) -> list[str]:
         attributes["activations"] = ["HardSigmoid", "Softsign", "Tanh"][: gates - 1] * count
         attributes |= {"activation_alpha": [0.25] * count, "activation_beta": [0.5] * count}
     return c.many(op, 1 + states, *operands, hidden_size=units, direction=direction, **attributes)
+
+
+@sweep("DeformConv", 4)
+def deformable_convolution(c: Case, op: str) -> str:
+    c.since(op)
+    groups, offset_groups, stride = c.several(3, 1, 2)
+    places = [(5 + 2 - 2) // stride + 1, (4 - 3) // stride + 1]
+    offsets = c.input([2, offset_groups * 12, *places], low=-2, high=2)
+    mask = c.input([2, offset_groups * 6, *places]) if c.chance() else ""
+    operands = [c.input([2, 4, 5, 4], fixed=[1]), c.weights([2, 4 // groups, 2, 3]), offsets, c.weights([2]), mask]
+    return c.node(op, *operands, group=groups, offset_group=offset_groups, strides=[stride] * 2, pads=[1, 0, 1, 0])
+
+
+@sweep("Det", 1)
+@sweep("Inverse", 1, MICROSOFT)
+def linear_algebra(c: Case, op: str) -> str:
+    return c.node(op, c.input([2, 3, 3], fixed=[1, 2]))
+
+
+@sweep("ImageScaler", 1)
+def image_scaler(c: Case, op: str) -> str:
+    c.opset = 7
+    return c.node(op, c.input([1, 3, 2, 2]), scale=0.5, bias=[1.0, 2.0, 3.0])

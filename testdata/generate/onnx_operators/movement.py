@@ -14,7 +14,9 @@ HUGE = 2**63 - 1
 @sweep("Shape Size", 4)
 def shape_of(c: Case, op: str) -> str:
     has_bounds = c.since(op) >= 15 and op == "Shape"
-    return c.node(op, c.input(c.shape(2)), **(c.maybe(start=c.between(-3, 1), end=c.between(-1, 9)) if has_bounds else {}))
+    return c.node(
+        op, c.input(c.shape(2)), **(c.maybe(start=c.between(-3, 1), end=c.between(-1, 9)) if has_bounds else {})
+    )
 
 
 @sweep("Reshape", 6)
@@ -191,3 +193,10 @@ def selection(c: Case, op: str) -> str:
     if op == "NonZero":
         return c.node(op, c.input(shape, c.pick(["bool", "int32"])))
     return c.node(op, c.input(shape), c.input([2], "bool"), **c.maybe(axis=c.axis(len(shape))))
+
+
+@sweep("Unique", 4)
+def unique(c: Case, op: str) -> list[str]:
+    return c.many(
+        op, 4, c.input([3, 4], c.pick(["int64", "float32"]), low=0, high=2), **c.maybe(sorted=c.between(0, 1))
+    )

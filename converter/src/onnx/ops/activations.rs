@@ -1,7 +1,7 @@
 //! Activations, and the normalizing exponentials.
 
-use tflc_ir::Op;
 use tflc_ir::op::{Binary, Unary};
+use tflc_ir::{DType, Op};
 
 use super::Node;
 use super::lowering::{Lowering, one, unary};
@@ -9,6 +9,7 @@ use super::movement::{flatten_at, move_axis};
 use crate::builder::Result;
 use crate::builder::expr::Val;
 use crate::builder::ops::activation::{self, SELU_ALPHA, SELU_SCALE, leaky_relu};
+use crate::refusal::Refusal;
 
 pub const TABLE: &[Lowering] = &[
     unary("Relu", activation::relu),
@@ -86,7 +87,7 @@ impl Activation {
             },
             _ => {
                 let cause = format!("has the activation {name:?}");
-                return Err(crate::refusal::Refusal::unsupported_without_help(cause));
+                return Err(Refusal::unsupported_without_help(cause));
             }
         })
     }
@@ -202,7 +203,7 @@ fn along_rows<'a>(op: &str, x: Val<'a>) -> Result<Val<'a>> {
         "Softmax" => activation::softmax(x),
         "LogSoftmax" => x.unary(Op::LogSoftmax),
         _ => {
-            let best = x.binary(Op::ArgMax(tflc_ir::DType::I32), x.cx.size(x.axis(-1)?));
+            let best = x.binary(Op::ArgMax(DType::I32), x.cx.size(x.axis(-1)?));
             best.expand_dims(-1).equal(x.size(-1).iota()).to_f32()
         }
     })

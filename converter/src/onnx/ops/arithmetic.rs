@@ -1,7 +1,7 @@
 //! Elementwise arithmetic, and casts.
 
 use tflc_ir::op::{Binary, Unary};
-use tflc_ir::{DType, Op};
+use tflc_ir::{DType, Op, Tensor};
 
 use super::Node;
 use super::integers::without_widening;
@@ -91,7 +91,7 @@ fn bit_shift(node: Node) -> Result<Val> {
     }
     // The powers of two come from a table, because POW takes few integer types.
     let powers = (0..8 * x.dtype().size().min(8)).map(|bit| 1i64 << bit);
-    let powers = node.cx.constant(tflc_ir::Tensor::vector(powers.collect()));
+    let powers = node.cx.constant(Tensor::vector(powers.collect()));
     let factor = powers.gather(count.to_i32(), 0);
     Ok((x.cast(DType::I64) * factor).cast(x.dtype()))
 }

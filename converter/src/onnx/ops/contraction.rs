@@ -1,18 +1,23 @@
-//! Matrix products and Einsum.
+//! Matrix products, Einsum and linear algebra.
 
 use tflc_ir::ensure;
+use tflc_ir::limits::MAX_RANK;
 
 use super::Node;
 use super::lowering::{Lowering, one};
 use crate::builder::Result;
 use crate::builder::expr::Val;
-use crate::builder::ops::einsum;
 use crate::builder::ops::matmul::{MatMulSpec, matmul};
+use crate::builder::ops::{einsum, linalg};
 
 pub const TABLE: &[Lowering] = &[
     one("MatMul", |node| numpy_matmul(node.input(0), node.input(1))),
     one("Gemm", gemm),
     one("Einsum", einsum),
+    one("Det", |node| linalg::determinant(node.input(0))),
+    one("com.microsoft.Inverse", |node| {
+        linalg::inverse(node.input(0))
+    }),
 ];
 
 const ELLIPSIS: &str = "...";
@@ -66,7 +71,7 @@ fn einsum(node: Node) -> Result<Val> {
     };
     let subscripts: Vec<_> = subscripts.split(',').collect();
     ensure!(
-        subscripts.len() == operands.len() && operands.len() <= tflc_ir::limits::MAX_RANK,
+        subscripts.len() == operands.len() && operands.len() <= MAX_RANK,
         "the equation `{equation}` does not fit its inputs"
     );
     if let [only] = subscripts[..] {

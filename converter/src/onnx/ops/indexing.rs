@@ -1,15 +1,19 @@
 //! Operators that read or write elements by their indices. A negative index counts from the end.
 
-use tflc_ir::{Op, ensure};
+use tflc_ir::op::Reduce;
+use tflc_ir::{DType, Op, ensure};
 
 use super::Node;
 use super::integers::{to_int32, wrap_negative};
-use super::lowering::{Lowering, one};
+use super::lowering::{Lowering, many, one};
+use super::reductions::reverse_order;
 use crate::builder::Result;
 use crate::builder::expr::Val;
 use crate::builder::ops::gather::{self, GatherSpec, OutOfBounds};
 use crate::builder::ops::logic::nonzero;
-use crate::builder::ops::scatter::{ScatterKind, ScatterSpec, scatter};
+use crate::builder::ops::scatter::{ScatterKind, ScatterSpec, invert_permutation, scatter};
+use crate::builder::ops::search::top_k;
+use crate::builder::ops::segment::segment_reduce;
 
 pub const TABLE: &[Lowering] = &[
     one("Gather", gather),
@@ -22,6 +26,7 @@ pub const TABLE: &[Lowering] = &[
         Ok(nonzero(node.input(0)).transpose(&[1, 0]))
     }),
     one("Compress", compress),
+    many("Unique", unique),
 ];
 
 fn gather(node: Node) -> Result<Val> {
@@ -168,4 +173,27 @@ fn compress(node: Node) -> Result<Val> {
         Some(axis) => x.gather(kept, x.axis(axis)? as i32),
         None => x.flatten().gather(kept, 0),
     })
+}
+
+/// Gives the distinct elements, where each first occurs, which of them each element is, and how
+/// often each occurs.
+fn unique(node: Node) -> Result<Vec<Val>> {
+    // Only a vector's axis may be named, since the kernel compares no slices.
+    if node.input(0).rank()? == 1 {
+        node.ignore(&["axis"]);
+    }
+    let x = node.input(0).flatten();
+    let found = node.cx.emit(Op::Unique(DType::I32), &[x])?;
+    let mut values = found[0];
+    let mut inverse = found[1];
+    let count = values.size(0);
+    if node.attr("sorted", true) {
+        let order = top_k(reverse_order(values), count)?.indices;
+        values = values.gather(order, 0);
+        inverse = invert_permutation(order).gather(inverse, 0);
+    }
+    let firsts = segment_reduce(Reduce::Min, x.size(0).iota(), inverse, count);
+    let counts = segment_reduce(Reduce::Sum, node.cx.int(1).fill_like(x), inverse, count);
+    let [firsts, inverse, counts] = [firsts, inverse, counts].map(|list| list.cast(DType::I64));
+    Ok(vec![values, firsts, inverse, counts])
 }

@@ -2,6 +2,7 @@
 
 use tflc_ir::infer::Entry;
 use tflc_ir::op::Binary;
+use tflc_ir::shape::resolve_axis;
 use tflc_ir::{DType, Op};
 
 use crate::builder::Result;
@@ -98,7 +99,7 @@ fn is_never_negative_within(value: Val, depth: usize) -> bool {
 pub fn axis_positions(axes: Val, rank: usize) -> Result<Vec<usize>> {
     let mut positions = Vec::new();
     for axis in axes.ints("axes")? {
-        positions.push(tflc_ir::shape::resolve_axis(axis, rank)?);
+        positions.push(resolve_axis(axis, rank)?);
     }
     Ok(positions)
 }

@@ -10,6 +10,7 @@ mod attention;
 mod attributes;
 pub(super) mod contraction;
 pub(super) mod convolution;
+mod deformable;
 mod fused;
 mod fused_attention;
 mod images;
@@ -50,7 +51,12 @@ struct Family {
 const FAMILIES: &[Family] = &[
     Family {
         title: "Layers",
-        tables: &[convolution::TABLE, contraction::TABLE, pooling::TABLE],
+        tables: &[
+            convolution::TABLE,
+            deformable::TABLE,
+            contraction::TABLE,
+            pooling::TABLE,
+        ],
     },
     Family {
         title: "Normalization",

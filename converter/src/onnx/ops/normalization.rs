@@ -1,7 +1,7 @@
 //! Normalizations over batches, instances, groups, layers and neighbouring channels.
 
-use tflc_ir::op::{Lrn, Reduce};
-use tflc_ir::{Dim, Op, ensure};
+use tflc_ir::op::{Binary, Lrn, Reduce};
+use tflc_ir::{Bool, Dim, Op, Tensor, ensure};
 
 use super::Node;
 use super::lowering::{Lowering, many, one};
@@ -13,6 +13,7 @@ use crate::builder::ops::normalization::{
     BatchNormSpec, BatchNormWeights, batch_norm, batch_norm_training,
 };
 use crate::builder::ops::window::Layout;
+use crate::refusal::Refusal;
 
 pub const TABLE: &[Lowering] = &[
     one("BatchNormalization", batch_normalization),
@@ -26,6 +27,7 @@ pub const TABLE: &[Lowering] = &[
     one("MeanVarianceNormalization", mean_variance_normalization),
     one("LpNormalization", lp_normalization),
     one("LRN", local_response_normalization),
+    one("ImageScaler", image_scaler),
     many("Dropout", dropout),
 ];
 
@@ -192,8 +194,17 @@ fn local_response_normalization(node: Node) -> Result<Val> {
         let squares = padded.gather(neighbours, channel_axis as i32);
         let sum = squares.reduce(Reduce::Sum, &[channel_axis + 1]);
         let base = sum * options.alpha + options.bias;
-        Ok(x * base.binary(tflc_ir::op::Binary::Pow, -options.beta))
+        Ok(x * base.binary(Binary::Pow, -options.beta))
     })
+}
+
+/// An experimental operator, with which converters from Core ML start their models.
+fn image_scaler(node: Node) -> Result<Val> {
+    let x = node.input(0);
+    let bias = node
+        .cx
+        .constant(Tensor::vector::<f32>(node.required("bias")?));
+    Ok(x * node.attr("scale", 1.0f32) + Layout::ChannelsFirst.per_channel(bias, x)?)
 }
 
 fn dropout(node: Node) -> Result<Vec<Val>> {
@@ -205,17 +216,12 @@ fn dropout(node: Node) -> Result<Vec<Val>> {
         && ratio.and_then(Val::uniform) != Some(0.0)
     {
         let help = "call model.eval() before the export";
-        return Err(crate::refusal::Refusal::unsupported(
-            "is in training mode",
-            help,
-        ));
+        return Err(Refusal::unsupported("is in training mode", help));
     }
     if !node.wants_output(1) {
         return Ok(vec![x]);
     }
-    let kept = node
-        .cx
-        .constant(tflc_ir::Tensor::scalar(tflc_ir::Bool::from(true)));
+    let kept = node.cx.constant(Tensor::scalar(Bool::from(true)));
     let kept = if node.opset < 10 { kept.to_f32() } else { kept };
     Ok(vec![x, kept.fill_like(x)])
 }

@@ -158,7 +158,7 @@ fn top_k(node: Node) -> Result<Vec<Val>> {
 
 /// Makes the smallest number the largest, and is its own inverse. Negating the lowest integer would
 /// overflow.
-fn reverse_order(x: Val) -> Val {
+pub fn reverse_order(x: Val) -> Val {
     if x.dtype().is_float() {
         -x
     } else {

@@ -1,6 +1,6 @@
 //! Resize and Upsample.
 
-use tflc_ir::{DType, ensure};
+use tflc_ir::{DType, Op, Tensor, ensure};
 
 use super::Node;
 use super::integers::{axis_positions, elements};
@@ -51,7 +51,7 @@ fn resize(node: Node) -> Result<Val> {
     ];
     let policy = node.choice("keep_aspect_ratio_policy", &policies)?;
     let scales = match node.optional::<Vec<f32>>("scales") {
-        Some(scales) => Some(node.cx.constant(tflc_ir::Tensor::vector(scales))),
+        Some(scales) => Some(node.cx.constant(Tensor::vector(scales))),
         None => node.nonempty_input(if is_old { 1 } else { 2 }),
     };
     let mut resizes = match node.nonempty_input(3) {
@@ -120,7 +120,7 @@ fn by_scales<'a>(x: Val<'a>, axes: &[usize], scales: Val<'a>) -> Result<Vec<Axis
 /// Exporters join constant ones for the batch and the channels to scales that they compute.
 fn scale_at(scales: Val, item: usize) -> Val {
     if let Some(joined) = scales.producer()
-        && matches!(joined.op, tflc_ir::Op::Concat { .. })
+        && matches!(joined.op, Op::Concat { .. })
         && joined.inputs[0].shape().elements() > Some(item)
     {
         return joined.inputs[0].element(item as i32);

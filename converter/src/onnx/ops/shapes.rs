@@ -1,10 +1,13 @@
 //! Operators that read or change a shape, or that make a tensor from one.
 
 use tflc_ir::infer::Entry;
+use tflc_ir::shape::resolve_axis;
 use tflc_ir::{DType, Op, ensure};
 
 use super::Node;
-use super::integers::{axis_positions, elements, to_int32, without_widening};
+use super::integers::{
+    axis_positions, elements, is_never_negative, to_int32, without_widening, wrap_negative,
+};
 use super::lowering::{Lowering, one, unary};
 use super::movement::flatten_at;
 use crate::builder::Result;
@@ -125,8 +128,7 @@ fn range(node: Node) -> Result<Val> {
     node.ignore(&["stash_type"]);
     let [start, limit, step] = node.inputs().map(|operand| operand.reshape(&[]));
     // ONNX gives no elements where the steps lead away from the limit, and LiteRT gives an error.
-    let counts_up_to_size =
-        start.uniform() == Some(0.0) && super::integers::is_never_negative(limit);
+    let counts_up_to_size = start.uniform() == Some(0.0) && is_never_negative(limit);
     let limit = match step.uniform() {
         Some(step) if step > 0.0 && counts_up_to_size => limit,
         Some(step) if step > 0.0 => limit.max(start),
@@ -148,9 +150,9 @@ fn one_hot(node: Node) -> Result<Val> {
     let [indices, depth, values] = node.inputs();
     let depth = to_int32(depth).reshape(&[]);
     // An index below `-depth` stays negative, and so matches no class.
-    let indices = super::integers::wrap_negative(indices, depth);
+    let indices = wrap_negative(indices, depth);
     let op = Op::OneHot {
-        axis: tflc_ir::shape::resolve_axis(node.attr("axis", -1), indices.rank()? + 1)? as i32,
+        axis: resolve_axis(node.attr("axis", -1), indices.rank()? + 1)? as i32,
     };
     let operands = [indices, depth, values.element(1), values.element(0)];
     Ok(node.cx.op(op, &operands))

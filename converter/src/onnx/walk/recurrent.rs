@@ -1,17 +1,14 @@
 //! Translates LSTM, GRU and RNN: the steps of each direction, and the order of the axes.
 
-use tflc_ir::{DType, Op, ValueId};
+use tflc_ir::{DType, ValueId};
 
 use super::repetition::{Iteration, Repetition, Step};
 use super::{Item, Site, Walker};
 use crate::builder::blockers::Result;
 use crate::builder::expr::{Context, Val};
-use crate::builder::lstm::LstmForm;
+use crate::builder::lstm::{LstmForm, is_worth_unrolling};
 use crate::builder::module::FrontEnd;
 use crate::onnx::ops::recurrent::{Cell, Direction, Layer, Tensors};
-
-/// Delegates take unrolled steps and no WHILE, but each step adds a few kilobytes to the file.
-const MAX_UNROLLED_STEPS: usize = 256;
 
 impl<'m> Walker<'m> {
     pub(super) fn translate_recurrent(&mut self, site: &Site<'m>) -> Result<Vec<Item<'m>>> {
@@ -43,11 +40,14 @@ impl<'m> Walker<'m> {
         direction: &Direction,
         flat: &[ValueId],
     ) -> Result<Vec<ValueId>> {
-        let steps = self.builder().shape(flat[0]).size(0);
+        let cx = Context::new(self.builder());
+        let tensors = Tensors::from_ids(&cx, flat);
+        let steps = tensors.x.shape().size(0);
+        let recurrent_bytes = tensors.recurrent_bytes();
         // The other forms of an LSTM are made from its loop, once the graph is complete.
         let wants_loop = layer.cell == Cell::Lstm && self.lstm_form != LstmForm::Unrolled;
         let mut results = match steps {
-            Some(steps @ 1..=MAX_UNROLLED_STEPS) if !wants_loop => {
+            Some(steps @ 1..) if !wants_loop && is_worth_unrolling(steps, recurrent_bytes) => {
                 let cx = Context::new(self.builder());
                 let tensors = Tensors::from_ids(&cx, flat);
                 cx.finish(layer.unrolled(direction, &tensors, steps))?
@@ -103,11 +103,8 @@ impl<'m> Walker<'m> {
         let tensors = Tensors::from_ids(&cx, &flat);
         let states: Vec<Val> = states.iter().map(|&id| cx.value(id)).collect();
         let index = cx.value(iteration.index);
-        let row = Op::Gather {
-            axis: 0,
-            batch_dims: 0,
-        };
-        let projected = tensors.project(tensors.x.binary(row, index));
+
+        let projected = tensors.project(tensors.x.gather(index, 0));
         let results = cx.finish(layer.step(direction, &tensors, projected, index, &states))?;
         Ok(Step {
             condition: Item::Absent,

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use tflc_ir::{Origin, Type, ValueId};
+use tflc_ir::{Origin, Shape, Type, ValueId};
 use tflc_schema::onnx::ValueInfoProto;
 
 use super::calls::standard_opset;
@@ -195,10 +195,7 @@ impl<'m> Walker<'m> {
         pinned: &Pinned,
         types: &CutTypes,
     ) -> Result<ValueId, ImportError> {
-        let natural = Type::new(
-            literal::natural_dtype(pinned.value),
-            tflc_ir::Shape::UNRANKED,
-        );
+        let natural = Type::new(literal::natural_dtype(pinned.value), Shape::UNRANKED);
         let ty = self.type_at_cut(pinned.port.tensor, types);
         let ty = ty.unwrap_or(natural);
         let tensor = literal::to_tensor(pinned.value, ty.dtype, &ty.shape).map_err(|cause| {

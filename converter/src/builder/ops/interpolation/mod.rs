@@ -9,6 +9,7 @@ pub mod points;
 
 use tflc_ir::ensure;
 use tflc_ir::limits::MAX_UNROLLED_STEPS;
+use tflc_ir::op::Reduce;
 
 use crate::builder::Result;
 use crate::builder::expr::Val;
@@ -208,7 +209,7 @@ fn filter_axis<'a>(
     if spec.excludes_outside {
         weights = weights.when(clamped.equal(taps), 0.0);
     }
-    let total = weights.reduce(tflc_ir::op::Reduce::Sum, &[0]);
+    let total = weights.reduce(Reduce::Sum, &[0]);
     let weights = (weights / total.max(f32::MIN_POSITIVE)).unstack(0, tap_count)?;
 
     let mut terms = Vec::new();

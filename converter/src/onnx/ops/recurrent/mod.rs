@@ -1,8 +1,11 @@
-//! The cells of LSTM, GRU and RNN, and the layout of their weights.
+//! The attributes of LSTM, GRU and RNN, and the layout of their weights.
 //!
 //! `W`, `R` and `B` have a first axis for the directions, and then the rows of one gate after
 //! another. `B` holds the biases for `W`, and then those for `R`.
 
+mod cells;
+
+use cells::CellStep;
 use tflc_ir::{Op, ValueId, ensure};
 
 use super::activations::Activation;
@@ -107,6 +110,11 @@ impl<'a> Tensors<'a> {
             peepholes: cx.value(ids[6]),
             initial: [cx.value(ids[7]), cx.value(ids[8])],
         }
+    }
+
+    /// The size of the weights that every step reads.
+    pub fn recurrent_bytes(&self) -> usize {
+        self.recurrent_weights.shape().elements().unwrap_or(0) * size_of::<f32>()
     }
 
     /// The input's share of all gates.
@@ -230,11 +238,7 @@ impl Layer {
             projected,
             hidden: states[0],
         };
-        let mut next = match self.cell {
-            Cell::Lstm => step.lstm(states[1])?,
-            Cell::Gru => vec![step.gru()?],
-            Cell::Plain => vec![step.activate(0, projected + step.recurrent_sums())],
-        };
+        let mut next = step.next_states(states)?;
         let mut output = next[0];
         // Past its length, a sample keeps its state and gives zeros.
         if let Some(lengths) = present(tensors.lengths) {
@@ -293,72 +297,4 @@ fn read_directions(cell: Cell, attributes: &Attributes) -> Result<Vec<Direction>
         });
     }
     Ok(directions)
-}
-
-/// One step of one direction.
-struct CellStep<'s, 'a> {
-    layer: &'s Layer,
-    activations: &'s [Activation],
-    tensors: &'s Tensors<'a>,
-    projected: Val<'a>,
-    hidden: Val<'a>,
-}
-
-impl<'a> CellStep<'_, 'a> {
-    fn activate(&self, which: usize, sum: Val<'a>) -> Val<'a> {
-        let clipped = self.layer.clip.map_or(sum, |clip| sum.clamp(-clip, clip));
-        self.activations[which].apply(clipped)
-    }
-
-    fn recurrent_sums(&self) -> Val<'a> {
-        let product = dense(self.hidden, self.tensors.recurrent_weights);
-        plus(product, self.tensors.recurrent_bias)
-    }
-
-    fn lstm(&self, cell: Val<'a>) -> Result<Vec<Val<'a>>> {
-        let sums = (self.projected + self.recurrent_sums()).split(1, 4)?;
-        let input = self.lstm_gate(&sums, 0, cell)?;
-        let forget = if self.layer.couples_gates {
-            1.0 - input
-        } else {
-            self.lstm_gate(&sums, 2, cell)?
-        };
-        let cell = forget * cell + input * self.activate(1, sums[3]);
-        let output = self.lstm_gate(&sums, 1, cell)?;
-        Ok(vec![output * self.activations[2].apply(cell), cell])
-    }
-
-    fn lstm_gate(&self, sums: &[Val<'a>], gate: usize, cell: Val<'a>) -> Result<Val<'a>> {
-        let mut sum = sums[gate];
-        if let Some(peepholes) = present(self.tensors.peepholes) {
-            sum = sum + cell * peepholes.split(0, 3)?[gate];
-        }
-        Ok(self.activate(0, sum))
-    }
-
-    fn gru(&self) -> Result<Val<'a>> {
-        let units = self.hidden.size(1);
-        let weights = self.tensors.recurrent_weights;
-        let [own_gates, own_candidate] = split_off_candidate(self.projected, 1, units)?;
-        let (update, recurrent_candidate) = if self.layer.resets_after_product {
-            let [gates, candidate] = split_off_candidate(self.recurrent_sums(), 1, units)?;
-            let gates = self.activate(0, own_gates + gates).split(1, 2)?;
-            (gates[0], gates[1] * candidate)
-        } else {
-            let [gate_weights, candidate_weights] = split_off_candidate(weights, 0, units)?;
-            let sums = own_gates + dense(self.hidden, gate_weights);
-            let gates = self.activate(0, sums).split(1, 2)?;
-            (gates[0], dense(gates[1] * self.hidden, candidate_weights))
-        };
-        let candidate = self.activate(1, own_candidate + recurrent_candidate);
-        Ok((self.hidden - candidate) * update + candidate)
-    }
-}
-
-/// Splits a GRU's three gates into the first two and the last.
-fn split_off_candidate<'a>(all: Val<'a>, axis: i32, units: Val<'a>) -> Result<[Val<'a>; 2]> {
-    let cx = all.cx;
-    let lengths = cx.vector(&[units * 2, units]);
-    let parts = cx.emit(Op::SplitV { count: 2 }, &[all, lengths, cx.int(axis)])?;
-    Ok([parts[0], parts[1]])
 }
