@@ -62,15 +62,19 @@ pub fn attention<'a>(
         y: matmul(probabilities, values, MatMulSpec::default())?,
         scores: raw_scores,
         capped_scores: scores,
-        biased_scores,
+        // LiteRT's ADD clamps an infinity to the lowest number, so the hidden keys are selected.
+        biased_scores: match spec.bias {
+            Some(bias) => hide_keys(Some(biased_scores), bias.greater_equal(f32::MIN)),
+            None => scores,
+        },
         probabilities,
     })
 }
 
 /// A plain softmax gives NaN for a row that is all minus infinity.
 fn softmax_or_zeros<'a>(scores: Val<'a>, bias: Val<'a>) -> Result<Val<'a>> {
-    let greatest = bias.reduce_with(Reduce::Max, &[bias.axis(-1)?], true);
-    let sees_a_key = greatest.greater_equal(f32::MIN);
+    let is_visible = bias.greater_equal(f32::MIN);
+    let sees_a_key = is_visible.reduce_with(Reduce::Any, &[bias.axis(-1)?], true);
     let probabilities = softmax(scores + select(sees_a_key, bias, bias.scalar(0.0)));
     if sees_a_key.uniform() == Some(1.0) {
         return Ok(probabilities);

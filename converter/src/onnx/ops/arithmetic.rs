@@ -3,6 +3,8 @@
 use tflc_ir::op::{Binary, Unary};
 use tflc_ir::{DType, Op, Tensor};
 
+use tflc_schema::onnx::tensor_proto::DataType;
+
 use super::Node;
 use super::integers::without_widening;
 use super::lowering::{Lowering, binary, one, unary, variadic};
@@ -101,6 +103,8 @@ fn cast(node: Node) -> Result<Val> {
     node.ignore(&["saturate", "round_mode"]);
     let x = without_widening(node.input(0));
     let dtype = match node.op {
+        // It would be held as uint8, which does not wrap around at 16.
+        "Cast" if node.optional("to") == Some(DataType::Uint4 as i32) => DType::I4,
         "Cast" => tensors::dtype(node.required("to")?)?,
         _ => node.input(1).dtype(),
     };

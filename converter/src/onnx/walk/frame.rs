@@ -61,7 +61,10 @@ impl Item<'_> {
     /// The same item, made of the next of `values` in place of its own.
     pub fn with_values(&self, values: &mut impl Iterator<Item = Value>) -> Self {
         match self {
-            Self::Value(_) | Self::Sizes(_) => values.next().map_or(Self::Absent, Self::Value),
+            Self::Value(_) | Self::Sizes(_) => match (self, values.next()) {
+                (Self::Sizes(_), Some(Value::Tensor(tensor))) => Self::Sizes(tensor),
+                (_, value) => value.map_or(Self::Absent, Self::Value),
+            },
             Self::Sequence(sequence) => {
                 let elements = values.take(sequence.elements.len());
                 Self::Sequence(Sequence {

@@ -5,6 +5,7 @@
 //! casts and casts its own result, and the casts that nothing reads are removed later. All other
 //! int64 tensors stay int64, because their values may need it.
 
+use tflc_ir::limits::MAX_RANK;
 use tflc_ir::{DType, Op, ValueId};
 
 use super::{Item, Site};
@@ -45,6 +46,10 @@ pub fn narrow_operands(
         match site.operand(index) {
             Item::Absent => {}
             _ if is_small_constant(builder, operands[index], limit) => {}
+            // The product of two ranges may not fit.
+            Item::Sizes(tensor) if site.op == "Mul" && !is_short_list(builder, *tensor) => {
+                return Ok(false);
+            }
             Item::Sizes(tensor) if int32_source(builder, *tensor).is_some() => has_sizes = true,
             _ => return Ok(false),
         }
@@ -78,6 +83,11 @@ fn int32_source(builder: &Builder, tensor: ValueId) -> Option<ValueId> {
     let producer = builder.graph.producer(tensor)?;
     let source = producer.input(0)?;
     (producer.op == Op::Cast(DType::I64) && builder.dtype(source) == DType::I32).then_some(source)
+}
+
+fn is_short_list(builder: &Builder, tensor: ValueId) -> bool {
+    let count = builder.shape(tensor).elements();
+    count.is_some_and(|count| count <= MAX_RANK)
 }
 
 fn is_small_constant(builder: &Builder, tensor: ValueId, limit: i64) -> bool {
