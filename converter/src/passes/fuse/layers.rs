@@ -216,12 +216,30 @@ pub fn hoist_above_reshape(graph: &Graph, root: &Node) -> Result<Patch, Skip> {
 
     let mut hoisted = Patch::apply(root.op.clone(), [layer_result]);
     if let Some(operands) = operands {
-        require_else(
-            graph.shape(reshaped).size(-1) == graph.shape(layer_result).size(-1),
-            "a reshape after the layer regroups its channels",
-        )?;
-        let values = per_channel_values(graph, operands.constant, reshaped)?;
+        let channels = graph.shape(layer_result).size(-1);
+        let values = if graph.shape(reshaped).size(-1) == channels {
+            per_channel_values(graph, operands.constant, reshaped)?
+        } else {
+            split_channel_values(graph, operands.constant, reshaped, channels)
+                .or_skip_because("a reshape after the layer regroups its channels")?
+        };
         hoisted = hoisted.with_operand(1, Tensor::vector(values));
     }
     Ok(Patch::copy(reshape).with_operand(0, hoisted.named_as(root)))
+}
+
+/// The elements of a constant whose axes are the last ones of `value`, if together those are the
+/// layer's `channels`. The bias of an attention layer has one axis for the heads, and one in them.
+fn split_channel_values(
+    graph: &Graph,
+    constant: ValueId,
+    value: ValueId,
+    channels: Option<usize>,
+) -> Option<Vec<f32>> {
+    let tensor = graph.constant(constant)?;
+    let last_dims = graph.shape(constant).dims()?;
+    if Some(tensor.len()) != channels || !graph.shape(value).dims()?.ends_with(last_dims) {
+        return None;
+    }
+    Some(tensor.values::<f32>().ok()?.to_vec())
 }

@@ -8,14 +8,19 @@ mod arithmetic;
 mod clamps;
 mod constant_difference;
 mod dilation;
+mod formulas;
 mod gated;
 mod layers;
 mod layout;
 mod masked_rows;
 mod normalization;
 mod padding;
+mod pooling;
 mod prelu;
+mod resize;
 mod rounding;
+mod statistics;
+mod template;
 #[cfg(test)]
 mod tests;
 
@@ -46,16 +51,33 @@ pub fn patterns(op: &Op) -> &'static [Rule] {
             gated::hard_swish,
             normalization::l2_normalization,
             normalization::softmax,
+            formulas::sigmoid,
+            statistics::mean,
+            statistics::scale_last,
             arithmetic::rsqrt,
         ],
-        Op::Binary(Binary::Add | Binary::Sub, _) => {
-            &[prelu::from_sum, normalization::center_layer_norm]
-        }
+        Op::Binary(Binary::Add | Binary::Sub, _) => &[
+            prelu::from_sum,
+            normalization::center_layer_norm,
+            normalization::log_softmax,
+            statistics::centered_variance,
+        ],
         Op::Binary(Binary::Maximum, _) => &[prelu::from_maximum, clamps::to_activation],
-        Op::Binary(Binary::Minimum, _) | Op::Unary(Unary::Relu | Unary::Relu6) => {
-            &[clamps::to_activation, normalization::simplify_variance]
-        }
-        Op::Select | Op::SelectV2 => &[prelu::from_select, masked_rows::remove_needless_guard],
+        Op::Binary(Binary::Minimum, _) | Op::Unary(Unary::Relu | Unary::Relu6) => &[
+            clamps::to_activation,
+            normalization::simplify_variance,
+            statistics::remove_variance_clamp,
+        ],
+        Op::Select | Op::SelectV2 => &[
+            prelu::from_select,
+            masked_rows::remove_needless_guard,
+            formulas::piecewise,
+        ],
+        Op::Reshape | Op::ExpandDims => &[layout::reshape_after_reduction],
+        Op::Gather { .. } => &[resize::nearest],
+        Op::FullyConnected(_) => &[resize::linear_along_axis],
+        Op::ResizeBilinear(_) => &[resize::merge_axes],
+        Op::Transpose => &[transposes::merge],
         Op::Unary(Unary::Square) => &[arithmetic::squared_difference],
         Op::BatchToSpace => &[dilation::dilated_convolution],
         _ => &[],
@@ -71,7 +93,8 @@ fn layer_fusions(op: &Op) -> &'static [Rule] {
             layers::hoist_above_reshape,
             arithmetic::merge_constants,
         ],
-        Op::Binary(Binary::Sub | Binary::Div, _) => &[arithmetic::invert_constant],
+        Op::Binary(Binary::Sub, _) => &[arithmetic::invert_constant],
+        Op::Binary(Binary::Div, _) => &[pooling::average_pool, arithmetic::invert_constant],
         Op::Unary(Unary::Relu | Unary::Relu6 | Unary::ReluN1To1) => {
             &[layers::fuse_activation, layers::hoist_above_reshape]
         }
@@ -84,6 +107,7 @@ fn layer_fusions(op: &Op) -> &'static [Rule] {
             layout::reshape_after_reduction,
         ],
         Op::BatchToSpace => &[dilation::dilated_convolution],
+        Op::ExpandDims => &[layout::reshape_after_reduction],
         Op::BatchMatMul { .. } => &[layout::transpose_before_matmul],
         Op::Transpose => &[transposes::merge],
         _ => &[],

@@ -1,9 +1,11 @@
 //! Recognizes L2 normalization and softmax, and shortens the arithmetic of layer normalization.
 
 use tflc_ir::op::{Binary, Reduce, Unary};
+use tflc_ir::shape::resolve_axis;
 use tflc_ir::{Graph, Node, Op, ValueId};
 
 use super::algebra::{Cubic, is_close};
+use crate::passes::canonicalize::transposes::transposed;
 use crate::rewrite::matching::{
     both_orders, constant_ints, has_result_shape, is_float, operand_orders, produced_by,
     scalar_operand, split_constant,
@@ -24,11 +26,9 @@ struct Reduction {
 }
 
 fn reduction(graph: &Graph, value: ValueId, kind: Reduce) -> Option<Reduction> {
-    let op = Op::Reduce {
-        kind,
-        keep_dims: true,
-    };
-    let operands = produced_by(graph, value, op)?;
+    // A scalar broadcasts as it would with its axes kept.
+    let keep_dims = graph.shape(value).rank() != Some(0);
+    let operands = produced_by(graph, value, Op::Reduce { kind, keep_dims })?;
     Some(Reduction {
         input: operands[0],
         axes: constant_ints(graph, operands[1])?,
@@ -83,13 +83,36 @@ fn summed_terms(graph: &Graph, value: ValueId, x: ValueId) -> Option<Cubic> {
 pub fn softmax(graph: &Graph, root: &Node) -> Result<Patch, Skip> {
     require(root.op == Op::DIV)?;
     let exponentials = root.inputs[0];
-    require(last_axis_reduction(graph, root.inputs[1], Reduce::Sum) == Some(exponentials))?;
     let shifted = produced_by(graph, exponentials, Unary::Exp).or_skip()?[0];
+    let sum = reduction(graph, root.inputs[1], Reduce::Sum).or_skip()?;
+    require(sum.input == exponentials)?;
+    on_logits(graph, Op::Softmax { beta: 1.0 }, shifted, &sum.axes)
+}
+
+/// `s - log(sum(exp(s)))` with `s = x - max(x)` becomes LOG_SOFTMAX.
+pub fn log_softmax(graph: &Graph, root: &Node) -> Result<Patch, Skip> {
+    require(root.op == Op::SUB)?;
+    let shifted = root.inputs[0];
+    let total = produced_by(graph, root.inputs[1], Unary::Log).or_skip()?[0];
+    let sum = reduction(graph, total, Reduce::Sum).or_skip()?;
+    require(produced_by(graph, sum.input, Unary::Exp) == Some(&[shifted]))?;
+    on_logits(graph, Op::LogSoftmax, shifted, &sum.axes)
+}
+
+/// Applies `op` to the `x` for which `shifted` is `x - max(x)`, along the only one of `axes`.
+fn on_logits(graph: &Graph, op: Op, shifted: ValueId, axes: &[i64]) -> Result<Patch, Skip> {
     let Some(&[x, maximum]) = produced_by(graph, shifted, Op::SUB) else {
         return Err(Skip::NoMatch);
     };
-    require(last_axis_reduction(graph, maximum, Reduce::Max) == Some(x))?;
-    Ok(Patch::apply(Op::Softmax { beta: 1.0 }, [x]))
+    let maximum = reduction(graph, maximum, Reduce::Max).or_skip()?;
+    require(maximum.input == x && maximum.axes == axes && axes.len() == 1)?;
+
+    // The kernels work along the last axis.
+    let rank = graph.shape(x).rank().or_skip()?;
+    let mut order = Vec::from_iter(0..rank);
+    order.swap(resolve_axis(axes[0], rank).ok().or_skip()?, rank - 1);
+    let rows = transposed(x.into(), &order);
+    Ok(transposed(Patch::apply(op, [rows]), &order))
 }
 
 /// `x * k + (beta - mean * k)` with `k = rstd * gamma` becomes `(x - mean) * rstd * gamma + beta`.
