@@ -15,7 +15,8 @@ use tflc_quant::entry;
 
 use crate::{Error, Monitor, Result, advice};
 
-/// A GraphDef (binary or text), a MetaGraph, a SavedModel, or a Keras, ONNX or `.tflite` file.
+/// A GraphDef (binary or text), a MetaGraph, a SavedModel, or a Keras, ONNX, StableHLO or `.tflite`
+/// file.
 ///
 /// The content decides which it is, not the file's extension.
 pub struct Model {

@@ -20,7 +20,7 @@ Examples:
 #[command(after_help = EXAMPLES)]
 #[group(skip)]
 pub struct Args {
-    /// A GraphDef, a MetaGraph, a SavedModel folder, or a Keras, ONNX or float .tflite file
+    /// A GraphDef, a MetaGraph, a SavedModel folder, or a Keras, ONNX, StableHLO or float .tflite file
     model: PathBuf,
     /// Typical inputs: an .npz, an .npy, or a folder of those or of images
     #[arg(long, value_name = "PATH")]

@@ -22,7 +22,7 @@ Examples:
 #[command(after_help = EXAMPLES)]
 #[group(skip)]
 pub struct Args {
-    /// A GraphDef, a MetaGraph, a SavedModel folder, or a Keras, ONNX or .tflite file
+    /// A GraphDef, a MetaGraph, a SavedModel folder, or a Keras, ONNX, StableHLO or .tflite file
     model: PathBuf,
     /// A file to write; repeatable. A name that ends in .c, .cc or .cpp gets a C array and its
     /// header, and one that ends in .h gets the array in a header

@@ -18,7 +18,7 @@ Examples:
 #[command(after_help = EXAMPLES)]
 #[group(skip)]
 pub struct Args {
-    /// A .tflite, Keras or ONNX file, a GraphDef, a MetaGraph or a SavedModel folder
+    /// A .tflite, Keras, ONNX or StableHLO file, a GraphDef, a MetaGraph or a SavedModel folder
     model: PathBuf,
     #[command(flatten)]
     options: InspectOptions,

@@ -24,7 +24,7 @@ const SHOWN_ARRAYS: usize = 12;
 #[command(after_help = EXAMPLES)]
 #[group(skip)]
 pub struct Args {
-    /// A .tflite, Keras or ONNX file, a GraphDef, a MetaGraph or a SavedModel folder
+    /// A .tflite, Keras, ONNX or StableHLO file, a GraphDef, a MetaGraph or a SavedModel folder
     model: PathBuf,
     /// The inputs: an .npz, an .npy, or a folder of those or of images
     #[arg(long, value_name = "PATH")]
