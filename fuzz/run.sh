@@ -7,7 +7,7 @@ cd "$(dirname "$0")/.."
 tflc=${TFLC:-target/release/tflc}
 seconds=${1:-600}
 targets=("${@:2}")
-[ $# -gt 1 ] || targets=(graph text_graph checkpoint keras keras_members onnx tflite arrays recipe statistics)
+[ $# -gt 1 ] || targets=(graph text_graph checkpoint keras keras_members onnx stablehlo tflite arrays recipe statistics)
 small=testdata/quantized/branch_never_taken
 
 # Seeds the target $1 with the small Keras files, whole or as their members in one file.
@@ -27,6 +27,14 @@ seed_keras() {
     rm -r "$models"
 }
 
+# Fills the folder $1 with the models in the recorded cases that follow.
+seed_recorded() {
+    local count=0
+    gzip -dc "${@:2}" | grep -oE '"graph": "[0-9a-f]+' | while read -r field; do
+        perl -e 'print pack "H*", <> =~ /\w+/g' <<<"${field##*\"}" >"$1/$((count += 1))"
+    done
+}
+
 # Fills the folder $2 with the first inputs of the target $1.
 seed() {
     local corpus=$2 count=0
@@ -37,11 +45,8 @@ seed() {
         done ;;
     text_graph) cp testdata/programs/*/model.pbtxt "$corpus" ;;
     checkpoint) cp testdata/programs/meta_graph_partitioned/*.index "$corpus" ;;
-    onnx)
-        gzip -dc testdata/{onnx_operators,pytorch}.jsonl.gz | grep -oE '"graph": "[0-9a-f]+' |
-            while read -r field; do
-                perl -e 'print pack "H*", <> =~ /\w+/g' <<<"${field##*\"}" >"$corpus/$((count += 1))"
-            done ;;
+    onnx) seed_recorded "$corpus" testdata/{onnx_operators,pytorch}.jsonl.gz ;;
+    stablehlo) seed_recorded "$corpus" testdata/stablehlo.jsonl.gz ;;
     tflite)
         for model in testdata/tflite_inputs/*/model.tflite; do
             cp "$model" "$corpus/$((count += 1))"

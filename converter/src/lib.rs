@@ -6,6 +6,7 @@
 //! | `tensorflow` | The TensorFlow front end |
 //! | `keras` | The Keras front end |
 //! | `onnx` | The ONNX front end |
+//! | `stablehlo` | The StableHLO front end, for JAX and PyTorch/XLA |
 //! | `tflite` | Takes a `.tflite` file as the source of a conversion |
 //! | `frontend` | The options, errors and file access that all front ends share |
 //! | `builder` | Builds the IR for a front end or a pass, and knows no source format |
@@ -24,6 +25,7 @@ mod passes;
 mod pipeline;
 mod refusal;
 mod rewrite;
+mod stablehlo;
 mod tensorflow;
 mod tflite;
 

@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Write};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
-use tflc_ir::limits::MAX_INLINED_NODES;
+use tflc_ir::limits::{MAX_CONTROL_FLOW_NESTING, MAX_INLINED_NODES};
 
 use super::names::quoted_list;
 
@@ -35,6 +35,12 @@ impl ImportError {
     pub(crate) fn too_many_nodes() -> Self {
         Self::invalid(format!(
             "with its functions inlined, the graph passes the limit of {MAX_INLINED_NODES} nodes"
+        ))
+    }
+
+    pub(crate) fn nests_too_deep() -> Self {
+        Self::invalid(format!(
+            "conditionals and loops nest deeper than the limit of {MAX_CONTROL_FLOW_NESTING}"
         ))
     }
 

@@ -8,8 +8,8 @@ use encoding_rs::{Encoding, UTF_8};
 use crate::frontend::file::GIT_LFS_POINTER;
 use crate::frontend::{ImportError, protobuf};
 use crate::keras;
-use crate::onnx;
 use crate::tensorflow::{self, Container};
+use crate::{onnx, stablehlo};
 
 pub(super) enum Format<'a> {
     Tflite,
@@ -18,6 +18,7 @@ pub(super) enum Format<'a> {
     Onnx,
     /// Comes with the `.tflite` file that the array holds.
     CArray(Vec<u8>),
+    StableHlo,
     TensorFlowBinary(Container),
     /// Comes with the decoded text.
     TensorFlowText(Container, Cow<'a, str>),
@@ -33,11 +34,14 @@ const EXPORT_PYTORCH: &str = "load it into its model in Python, export that with
 const SAVE_AS_UTF_8: &str = "save it as UTF-8";
 const UNPACK: &str = "unpack it, and convert the model inside";
 const SUPPORTED_FORMATS: &str =
-    "tflc reads GraphDefs, MetaGraphs, SavedModels, Keras, ONNX and .tflite files";
+    "tflc reads GraphDefs, MetaGraphs, SavedModels, Keras, ONNX, StableHLO and .tflite files";
 
 pub(super) fn detect(bytes: &[u8]) -> Result<Format<'_>, ImportError> {
     if bytes.get(4..8) == Some(b"TFL3") {
         return Ok(Format::Tflite);
+    }
+    if stablehlo::is_stablehlo(bytes) {
+        return Ok(Format::StableHlo);
     }
     if bytes.starts_with(keras::HDF5_SIGNATURE) {
         return Ok(Format::KerasHdf5);
@@ -113,6 +117,9 @@ fn describe_text(text: &[u8]) -> ImportError {
             "if it was downloaded, use the link to the raw file",
         ),
         [b'{', ..] if head_contains(text, "class_name") => keras::architecture_only(),
+        _ if head_contains(text, "stablehlo.") || head_contains(text, "func.func") => {
+            file_is("MLIR as text", stablehlo::WRITE_PORTABLE_BYTECODE)
+        }
         [b'{', ..] => file_is("JSON", SUPPORTED_FORMATS),
         _ => file_is("text, but not a TensorFlow graph", SUPPORTED_FORMATS),
     }

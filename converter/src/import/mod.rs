@@ -20,6 +20,7 @@ pub use crate::frontend::{
 };
 use crate::keras::{self, KerasModel};
 use crate::onnx::OnnxModel;
+use crate::stablehlo::StableHloModel;
 use crate::tensorflow::{self, TensorFlowModel};
 
 pub enum ModelFile {
@@ -55,6 +56,7 @@ fn decode(bytes: Bytes, path: Option<&Path>) -> Result<ModelFile, ImportError> {
         Format::KerasArchive => Box::new(KerasModel::from_archive(bytes.clone())?),
         Format::Onnx => Box::new(OnnxModel::decode(bytes.clone(), path)?),
         Format::CArray(file) => return Ok(ModelFile::Tflite(file.into())),
+        Format::StableHlo => Box::new(StableHloModel::decode(bytes.clone())?),
         Format::TensorFlowBinary(container) => {
             Box::new(TensorFlowModel::from_binary(container, bytes.clone())?.with_path(path))
         }

@@ -22,11 +22,14 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 #[derive(Deserialize)]
 pub struct Case {
     pub name: String,
-    /// A GraphDef or an ONNX file, in hexadecimal.
+    /// The model's file, in hexadecimal.
     graph: String,
     inputs: Vec<RecordedTensor>,
     outputs: Vec<RecordedTensor>,
     min_sqnr_db: f64,
+    max_operators: Option<usize>,
+    /// A part of the error, if the model cannot be converted.
+    refusal: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -112,7 +115,22 @@ impl Case {
 
     /// Runs the converted model in the interpreter, and compares its outputs with the record.
     pub fn replay(&self) -> Result<()> {
-        let module = self.convert_file(self.model())?;
+        let converted = self.convert_file(self.model());
+        if let Some(refusal) = &self.refusal {
+            let error = converted.err().ok_or("it is converted")?.to_string();
+            assert!(error.contains(refusal), "{error}");
+            return Ok(());
+        }
+        let module = converted?;
+        let count: usize = module
+            .graphs
+            .iter()
+            .map(|graph| graph.nodes().count())
+            .sum();
+        assert!(
+            self.max_operators.is_none_or(|most| count <= most),
+            "{module}"
+        );
         let inputs = self.inputs.iter().map(RecordedTensor::tensor).collect();
         let program = Program::new(&module, Kernels::Litert)?;
         let results = program.session().run(GraphId::MAIN, inputs)?;

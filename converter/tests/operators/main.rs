@@ -1,4 +1,4 @@
-//! Replays the operator cases that were recorded from TensorFlow and ONNX Runtime.
+//! Replays the operator cases that were recorded from TensorFlow, ONNX Runtime and JAX.
 //!
 //! Each case is a test with its own name, so `cargo test --test operators Conv2D` runs those of
 //! one operator.
@@ -6,6 +6,7 @@
 mod case;
 mod damage;
 mod onnx;
+mod stablehlo;
 
 use std::collections::HashSet;
 use std::env;
@@ -31,6 +32,7 @@ fn main() -> ExitCode {
         trials.push(Trial::test(name, move || Ok(case.replay()?)));
     }
     trials.extend(onnx::trials());
+    trials.extend(stablehlo::trials());
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }
 

@@ -116,6 +116,11 @@ impl ModuleBuilder {
         !self.outer_scopes.is_empty()
     }
 
+    /// How many branches and loops lie around the current graph.
+    pub fn nesting(&self) -> usize {
+        self.outer_scopes.len()
+    }
+
     pub fn read_variable(&mut self, id: VariableId) -> Result<ValueId> {
         Ok(self.state.read_variable(&mut self.scope, id)?)
     }

@@ -52,7 +52,7 @@ fn reduce_constant_axes<'a>(x: Val<'a>, axes: &[i64], spec: ReduceSpec) -> Resul
 }
 
 /// The result of reducing no elements.
-pub(super) fn empty_result(kind: Reduce, dtype: DType) -> f64 {
+pub fn empty_result(kind: Reduce, dtype: DType) -> f64 {
     let range = dtype.integer_range();
     match kind {
         Reduce::Sum | Reduce::Any => 0.0,

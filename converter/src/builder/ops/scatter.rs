@@ -196,7 +196,13 @@ fn row_products<'a>(rows: Val<'a>, targets: Val<'a>, updates: Val<'a>) -> Val<'a
     segment_reduce(Reduce::Prod, updates, targets, rows.size(0))
 }
 
-fn extreme_rows<'a>(kind: Reduce, rows: Val<'a>, targets: Val<'a>, updates: Val<'a>) -> Val<'a> {
+/// Each row's maximum or minimum with the updates whose target it is.
+pub fn extreme_rows<'a>(
+    kind: Reduce,
+    rows: Val<'a>,
+    targets: Val<'a>,
+    updates: Val<'a>,
+) -> Val<'a> {
     // The rows take part as updates of themselves, so that no segment is empty. An empty segment
     // would hold a huge number, which would ruin a calibrated range.
     let cx = rows.cx;
@@ -208,7 +214,7 @@ fn extreme_rows<'a>(kind: Reduce, rows: Val<'a>, targets: Val<'a>, updates: Val<
 
 /// Finds the last update of each row and gathers it. That moves any element type, and does no
 /// arithmetic on the elements.
-pub(super) fn overwrite_rows<'a>(rows: Val<'a>, targets: Val<'a>, updates: Val<'a>) -> Val<'a> {
+pub fn overwrite_rows<'a>(rows: Val<'a>, targets: Val<'a>, updates: Val<'a>) -> Val<'a> {
     // The updates are numbered after the rows, so the greatest number is the latest content.
     let count = rows.size(0);
     let update_numbers = targets.size(0).iota() + count;

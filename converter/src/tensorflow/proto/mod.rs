@@ -4,6 +4,7 @@
 
 mod tensors;
 
+use bytes::Bytes;
 pub use tensors::tensor;
 pub(super) use tensors::{from_bytes, from_strings};
 use tflc_ir::{DType, Dim, Shape};
@@ -112,4 +113,12 @@ pub(super) fn shape_in_attribute(attribute: Option<&Value>, index: usize) -> Sha
         _ => None,
     };
     proto.map_or(Shape::UNRANKED, shape)
+}
+
+/// The bytecode in an `XlaCallModule` node.
+pub fn stablehlo_program(node: &NodeDef) -> Option<&Bytes> {
+    match attribute(&node.attr, "module")? {
+        Value::S(bytecode) if node.op == "XlaCallModule" => Some(bytecode),
+        _ => None,
+    }
 }

@@ -17,6 +17,7 @@ mod own_operators;
 mod signatures;
 mod site;
 mod state;
+mod xla_call;
 
 use frame::Frame;
 pub(super) use signatures::translate;
@@ -95,9 +96,7 @@ impl<'m> Walker<'m> {
     /// Translates what the frame's goals depend on, and returns their values.
     fn evaluate(&mut self, frame: Frame<'m>) -> Result<Vec<Value>, ImportError> {
         if self.nesting > MAX_CONTROL_FLOW_NESTING {
-            return Err(ImportError::invalid(format!(
-                "conditionals and loops nest deeper than the limit of {MAX_CONTROL_FLOW_NESTING}"
-            )));
+            return Err(ImportError::nests_too_deep());
         }
         let origin = self.builder().origin.clone();
         self.nesting += 1;

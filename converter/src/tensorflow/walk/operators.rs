@@ -54,6 +54,7 @@ impl<'m> Walker<'m> {
             "CTCBeamSearchDecoder" => self.translate_beam_search(site),
             "Case" | "StatelessCase" => self.translate_case(site),
             "While" | "StatelessWhile" => self.translate_while(site),
+            "XlaCallModule" => self.translate_xla_call(site),
             "AddN" | "ZerosLike" if matches!(site.operand(0)?, Value::List(_)) => {
                 self.translate_tensor_list(site)
             }

@@ -77,6 +77,11 @@ const TABLE: &[Row] = &[
         attributes: "beam_width top_paths merge_repeated",
     },
     Row {
+        operators: "XlaCallModule",
+        attributes: "module version platforms dim_args_spec Sout function_list disabled_checks \
+                     has_token_input_output use_shardy_partitioner",
+    },
+    Row {
         operators: "TensorList* EmptyTensorList",
         attributes: "element_shape num_elements resize_if_index_out_of_bounds",
     },

@@ -1,0 +1,1 @@
+"""StableHLO programs, with the outputs that JAX gives for them."""
