@@ -11,6 +11,7 @@ pub mod advice;
 mod arena;
 mod calibrate;
 mod check;
+mod classes;
 mod convert;
 mod data;
 mod debug;

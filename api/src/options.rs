@@ -86,6 +86,11 @@ pub(crate) mod parse {
             .map_err(|_| Error::usage("write a size as 50000, 100kB or 2MiB"))
     }
 
+    /// Reads percentage points, as `1.5` or `1.5%`.
+    pub fn points(text: &str) -> Result<f64, ParseFloatError> {
+        text.trim_end_matches('%').parse()
+    }
+
     /// Reads `0.98` or `98%`.
     pub fn fraction(text: &str) -> Result<f64, ParseFloatError> {
         match text.strip_suffix('%') {

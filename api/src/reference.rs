@@ -77,7 +77,7 @@ pub struct OutputAccuracy {
     pub worst_part: WorstPart,
     pub max_abs_error: f64,
     /// The fraction of rows with the same top class, or of integers that are equal.
-    /// An output of one real number has neither.
+    /// An output of one real number has neither, unless it is a sigmoid's.
     pub agreement: Option<f64>,
     /// A difference in shape or type, or NaN. The other figures mean little if this is set.
     pub fault: Option<String>,

@@ -63,6 +63,23 @@ pub fn open_optional(source: Option<DataSource>, options: &DataOptions) -> PyRes
     source.map(|source| source.open(options)).transpose()
 }
 
+/// The true classes of the samples.
+#[derive(FromPyObject)]
+pub enum LabelSource {
+    Npy(PyBackedBytes),
+    Path(PathBuf),
+}
+
+impl LabelSource {
+    pub fn add_to(self, data: &mut Data) -> PyResult<()> {
+        let added = match self {
+            Self::Npy(file) => Array::from_npy(file.to_vec()).map(|array| data.set_labels(array)),
+            Self::Path(path) => data.read_labels(path),
+        };
+        added.map_err(to_exception)
+    }
+}
+
 /// The `expected` arrays of a check. One without a name pairs with an output by its position.
 pub fn recorded_outputs(files: NpyFiles) -> PyResult<Vec<(String, Array)>> {
     let mut outputs = Vec::new();

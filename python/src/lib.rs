@@ -26,7 +26,7 @@ mod _native {
     use crate::error::to_exception;
     #[pymodule_export]
     use crate::error::{Error, Warning};
-    use crate::inputs::{self, DataSource, ModelSource, NpyFiles};
+    use crate::inputs::{self, DataSource, LabelSource, ModelSource, NpyFiles};
     use crate::options::{Keywords, Options};
     use crate::report::Report;
     use crate::worker;
@@ -118,10 +118,14 @@ mod _native {
         reference: Option<ModelSource>,
         expected: Option<NpyFiles>,
         data: Option<DataSource>,
+        labels: Option<LabelSource>,
         keywords: Keywords,
     ) -> PyResult<Report> {
         let options = Options::<CheckOptions>::parse(keywords)?;
-        let data = inputs::open_optional(data, &options.data)?;
+        let mut data = inputs::open_optional(data, &options.data)?;
+        if let Some((labels, data)) = labels.zip(data.as_mut()) {
+            labels.add_to(data)?;
+        }
         let expected = expected.map(inputs::recorded_outputs).transpose()?;
         worker::run(py, options.threads, move |monitor| {
             let reference = reference.map(|model| model.open(&options.model));
@@ -146,10 +150,14 @@ mod _native {
         candidate: ModelSource,
         reference: ModelSource,
         data: DataSource,
+        labels: Option<LabelSource>,
         keywords: Keywords,
     ) -> PyResult<Report> {
         let options = Options::<DebugOptions>::parse(keywords)?;
-        let data = data.open(&options.data)?;
+        let mut data = data.open(&options.data)?;
+        if let Some(labels) = labels {
+            labels.add_to(&mut data)?;
+        }
         worker::run(py, options.threads, move |monitor| {
             let candidate = candidate.open(&options.model.for_candidate())?;
             let reference = reference.open(&options.model)?;

@@ -120,6 +120,17 @@ def test_options_mean_what_their_flags_do(tmp_path):
     assert model == from_python.read_bytes() == from_command.read_bytes()
 
 
+def test_labels_may_be_an_array_or_a_file():
+    model = tflc.convert(MODEL)
+    labels = MODEL.with_name("labels.npy")
+    compared = {"reference": MODEL, "data": MODEL.with_name("samples.npz"), "max_samples": 20}
+    from_file = tflc.check(model, labels=labels, max_accuracy_drop=0, **compared)
+    from_list = tflc.debug(model, labels=np.load(labels).tolist(), **compared)
+    assert from_file.passed
+    assert from_file.details["accuracy"] == from_list.details["accuracy"]
+    assert from_file.details["accuracy"]["candidate"]["top1"] > 0.8
+
+
 def test_a_constant_may_be_an_array():
     graph = b"""
         node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }

@@ -30,7 +30,7 @@ from ._reports import CheckReport, DebugReport, DiffReport, InspectReport
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from numpy.typing import NDArray
+    from numpy.typing import ArrayLike, NDArray
     from typing_extensions import Unpack
 
     from ._samples import Arrays, Data
@@ -109,6 +109,7 @@ def check(
     reference: Path | bytes | None = None,
     expected: Path | Arrays | None = None,
     data: Data | None = None,
+    labels: Path | ArrayLike | None = None,
     **options: Unpack[CheckOptions],
 ) -> CheckReport:
     """Validates a .tflite file, compares it with `reference` or `expected`, and applies budgets.
@@ -120,11 +121,14 @@ def check(
     if len(comparisons) != comparisons_needed:
         message = "a comparison needs `data`, and either `reference` or `expected`"
         raise _errors.error("usage", message)
+    if labels is not None and data is None:
+        raise _errors.error("usage", "`labels` needs `data`, whose classes they are")
     report = _native.check(
         _model(candidate),
         None if reference is None else _model(reference),
         None if expected is None else _samples.recorded_outputs(expected),
         None if data is None else _samples.source(data),
+        _samples.labels(labels),
         flag_values(options),
     )
     details = json.loads(report["json"])
@@ -136,11 +140,17 @@ def debug(
     *,
     reference: Path | bytes,
     data: Data,
+    labels: Path | ArrayLike | None = None,
     **options: Unpack[DebugOptions],
 ) -> DebugReport:
     """Finds out, layer by layer, where a .tflite file loses accuracy against `reference`."""
-    samples = _samples.source(data)
-    report = _native.debug(_model(candidate), _model(reference), samples, flag_values(options))
+    report = _native.debug(
+        _model(candidate),
+        _model(reference),
+        _samples.source(data),
+        _samples.labels(labels),
+        flag_values(options),
+    )
     details = json.loads(report["json"])
     return DebugReport(report["text"], details, report["html"], details["recipe"])
 

@@ -41,8 +41,15 @@ def check(
     reference: _Model | None,
     expected: _NpyFiles | None,
     data: _Data | None,
+    labels: str | bytes | None,
     keywords: _Keywords,
 ) -> _Report: ...
-def debug(candidate: _Model, reference: _Model, data: _Data, keywords: _Keywords) -> _Report: ...
+def debug(
+    candidate: _Model,
+    reference: _Model,
+    data: _Data,
+    labels: str | bytes | None,
+    keywords: _Keywords,
+) -> _Report: ...
 def diff(before: _Model, after: _Model, data: _Data | None, keywords: _Keywords) -> _Report: ...
 def inspect(model: _Model, keywords: _Keywords) -> _Report: ...

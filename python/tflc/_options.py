@@ -90,6 +90,8 @@ class RunOptions(CommonOptions, total=False):
 
 class CheckOptions(GoalOptions, total=False):
     min_agreement: float
+    max_accuracy_drop: float
+    class_names: Path
     max_abs_error: float
     max_arena: int | str
     runtime_library: Path
@@ -99,6 +101,7 @@ class CheckOptions(GoalOptions, total=False):
 class DebugOptions(CommonOptions, total=False):
     target: Target
     all: bool
+    class_names: Path
 
 
 class DiffOptions(CommonOptions, total=False):

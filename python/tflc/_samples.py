@@ -46,6 +46,13 @@ def recorded_outputs(arrays: Path | Arrays) -> NpyFiles:
     return _encode(arrays if isinstance(arrays, Mapping) else [arrays])
 
 
+def labels(classes: Path | ArrayLike | None) -> str | bytes | None:
+    """Returns a path, or the .npy file of an array."""
+    if isinstance(classes, (str, os.PathLike)):
+        return os.fspath(classes)
+    return None if classes is None else _to_npy(classes)
+
+
 def decode(file: bytes) -> NDArray[Any]:
     import numpy as np
 

@@ -4,10 +4,12 @@ use tflc_analysis::compare::{self, CompareError, Runner};
 use tflc_ir::Module;
 use tflc_quant::NO_FLOOR;
 use tflc_quant::metrics::{Closeness, DEFAULT_FLOOR_DB, brief, decibels};
-use tflc_runtime::{Kernels, Samples};
+use tflc_runtime::Kernels;
 
 use super::runtime::{self, CandidateSamples};
 use super::{CheckOptions, CheckReport, Comparison, recording};
+use crate::classes::{Classification, TaskAccuracy};
+use crate::data::Selection;
 use crate::litert::{Latency, LibraryRun, Ran, RunError};
 use crate::model::entry_signature;
 use crate::monitor::progress_callback;
@@ -16,7 +18,7 @@ use crate::{Model, Monitor, Result, text};
 
 /// The outcome of running the candidate on the samples.
 struct Compared {
-    samples: usize,
+    selection: Selection,
     /// One measurement for each output of the candidate.
     measurements: Result<Vec<Closeness>, CompareError>,
     /// The outputs that only the reference has.
@@ -44,7 +46,7 @@ pub fn check(
     if let Some(latency) = compared.latency {
         runtime::record_success(latency, report);
     }
-    report.samples = compared.samples;
+    report.samples = compared.selection.len();
     let measurements = match compared.measurements {
         Ok(measurements) => measurements,
         // A kernel that only our interpreter lacks says nothing against a model that is valid.
@@ -73,6 +75,23 @@ pub fn check(
     }
     if let Some(minimum) = options.min_agreement {
         check_agreement(&outputs, minimum, report);
+    }
+    // The answers of a faulty output mean nothing, and the model has failed already.
+    if outputs.iter().all(|output| output.fault.is_none()) {
+        let (Comparison::Reference { data, .. } | Comparison::Expected { data, .. }) = comparison;
+        let classification = Classification {
+            candidate: module,
+            measurements: &measurements,
+            data,
+            selection: compared.selection,
+            class_names: options.class_names.as_deref(),
+        };
+        let limit = options.max_accuracy_drop;
+        let accuracy = classification.judge(limit.is_some(), monitor)?.accuracy;
+        if let Some((accuracy, limit)) = accuracy.as_ref().zip(limit) {
+            check_accuracy_drop(accuracy, limit, report);
+        }
+        report.accuracy = accuracy;
     }
     report.outputs = outputs;
     Ok(())
@@ -104,7 +123,7 @@ fn compare_outputs(
             );
             let unpaired = reference.unpaired_outputs();
             Ok(Compared {
-                samples: reference.samples.len(),
+                selection: *reference.samples.selection(),
                 measurements,
                 missing_outputs: unpaired.into_iter().map(String::from).collect(),
                 latency: ran.map(|ran| ran.latency),
@@ -118,7 +137,7 @@ fn compare_outputs(
             let measurements =
                 compare::with_recording(module, &recorded, runner, &samples, &progress);
             Ok(Compared {
-                samples: samples.len(),
+                selection: *samples.selection(),
                 measurements,
                 missing_outputs: Vec::new(),
                 latency: ran.map(|ran| ran.latency),
@@ -224,6 +243,22 @@ fn check_agreement(outputs: &[OutputAccuracy], minimum: f64, report: &mut CheckR
         failures.push("no output has classes or integers to agree on; use --min-sqnr".into());
     }
     report.record("min-agreement", format!("at least {needed}"), failures);
+}
+
+/// The budget applies to the measured drop. Its confidence interval says how much that means.
+fn check_accuracy_drop(accuracy: &TaskAccuracy, limit: f64, report: &mut CheckReport) {
+    let mut failures = Vec::new();
+    if accuracy.drop_points > limit {
+        failures.push(format!(
+            "{} falls from {} to {}, by {:.2} points, and the limit is {limit}",
+            text::quote(&accuracy.output),
+            percent(accuracy.reference.top1),
+            percent(accuracy.candidate.top1),
+            accuracy.drop_points
+        ));
+    }
+    let on_success = format!("at most {limit:.2} points");
+    report.record("max-accuracy-drop", on_success, failures);
 }
 
 fn percent(fraction: f64) -> String {

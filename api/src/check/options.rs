@@ -22,6 +22,14 @@ options! {
         /// outputs that are equal
         #[arg(long, value_name = "SHARE", value_parser = parse::fraction)]
         pub min_agreement: Option<f64>,
+        /// The most percentage points of top-1 accuracy that the model may lose against the
+        /// reference. It needs --labels, or data with a subfolder for each class
+        #[arg(long, value_name = "POINTS", value_parser = parse::points)]
+        pub max_accuracy_drop: Option<f64>,
+        /// The model's classes in their order, one on each line, which the subfolders of the data
+        /// are matched with
+        #[arg(long, value_name = "FILE")]
+        pub class_names: Option<PathBuf>,
         /// The largest error in any element of a real-valued output
         #[arg(long, value_name = "ERROR")]
         pub max_abs_error: Option<f64>,
@@ -59,7 +67,10 @@ options! {
 
 impl CheckOptions {
     pub(super) fn has_accuracy_budget(&self) -> bool {
-        self.min_sqnr.is_some() || self.min_agreement.is_some() || self.max_abs_error.is_some()
+        self.min_sqnr.is_some()
+            || self.min_agreement.is_some()
+            || self.max_abs_error.is_some()
+            || self.max_accuracy_drop.is_some()
     }
 
     /// Refuses a budget that would let every model pass, or that has nothing to measure.
@@ -79,6 +90,13 @@ impl CheckOptions {
         {
             return Err(Error::usage(
                 "--max-abs-error must be a finite number, and not negative",
+            ));
+        }
+        if let Some(points) = self.max_accuracy_drop
+            && !(0.0..100.0).contains(&points)
+        {
+            return Err(Error::usage(
+                "--max-accuracy-drop is in percentage points, from 0 to below 100",
             ));
         }
         if self.has_accuracy_budget() && !has_comparison {

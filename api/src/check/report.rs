@@ -7,8 +7,12 @@ use tflc_ir::contract::Violation;
 
 use super::junit;
 use crate::arena::ArenaReport;
+use crate::classes::TaskAccuracy;
 use crate::reference::OutputAccuracy;
 use crate::{Latency, Target, text};
+
+/// Most names of checks fit this, so that the reports of several models line up.
+const MIN_NAME_WIDTH: usize = 13;
 
 /// Every check that was made, with all its failures.
 ///
@@ -29,6 +33,8 @@ pub struct CheckReport {
     pub(super) latency: Option<Latency>,
     pub(super) samples: usize,
     pub(super) outputs: Vec<OutputAccuracy>,
+    /// Present if the samples' true classes are known.
+    pub(super) accuracy: Option<TaskAccuracy>,
     pub(super) checks: Vec<Check>,
     /// Violations of severity `warning` do not fail the model.
     pub(super) violations: Vec<Violation>,
@@ -66,6 +72,7 @@ impl CheckReport {
             latency: None,
             samples: 0,
             outputs: Vec::new(),
+            accuracy: None,
             checks: Vec::new(),
             violations: Vec::new(),
         }
@@ -102,6 +109,21 @@ impl CheckReport {
             self.record(name, usage, Vec::new());
         }
     }
+
+    /// Writes three columns. The later lines of a message start under its first.
+    fn write_row(
+        &self,
+        f: &mut fmt::Formatter<'_>,
+        mark: &str,
+        name: &str,
+        message: &str,
+    ) -> fmt::Result {
+        let name_lengths = self.checks.iter().map(|check| check.name.len());
+        let width = name_lengths.fold(MIN_NAME_WIDTH, usize::max);
+        let start = format!("  {mark:<4}  {name:<width$}  ");
+        let line_break = format!("\n{}", " ".repeat(start.len()));
+        writeln!(f, "{start}{}", message.replace('\n', &line_break))
+    }
 }
 
 impl fmt::Display for CheckReport {
@@ -110,15 +132,15 @@ impl fmt::Display for CheckReport {
         writeln!(f, "{}: {verdict}", text::escape(&self.model))?;
         for check in &self.checks {
             if check.passed {
-                write_row(f, "ok", check.name, &check.on_success)?;
+                self.write_row(f, "ok", check.name, &check.on_success)?;
             }
             for failure in &check.failures {
-                write_row(f, "FAIL", check.name, failure)?;
+                self.write_row(f, "FAIL", check.name, failure)?;
             }
         }
         for violation in &self.violations {
             if !violation.is_error() {
-                write_row(f, "warn", "valid", &text::escape(&violation.to_string()))?;
+                self.write_row(f, "warn", "valid", &text::escape(&violation.to_string()))?;
             }
         }
         if let Some(arena) = &self.arena {
@@ -132,13 +154,9 @@ impl fmt::Display for CheckReport {
                 writeln!(f, "  output {output}")?;
             }
         }
+        if let Some(accuracy) = &self.accuracy {
+            accuracy.fmt(f)?;
+        }
         Ok(())
     }
-}
-
-/// Writes three columns. The later lines of a message start under its first.
-fn write_row(f: &mut fmt::Formatter<'_>, mark: &str, name: &str, message: &str) -> fmt::Result {
-    let start = format!("  {mark:<4}  {name:<13}  ");
-    let line_break = format!("\n{}", " ".repeat(start.len()));
-    writeln!(f, "{start}{}", message.replace('\n', &line_break))
 }

@@ -10,10 +10,12 @@
 //! | `layout`, `feed` | Decide which array feeds which input, and how it divides into samples |
 //! | `spans`, `selection`, `samples` | Number all the samples, choose some, and load them |
 //! | `cast` | Converts a sample to its input's type |
+//! | `labels` | Holds the samples' true classes |
 
 mod cast;
 mod feed;
 mod image;
+mod labels;
 mod layout;
 mod numpy;
 mod options;
@@ -43,6 +45,7 @@ pub struct Data {
     /// The number of files in the folder that hold no samples.
     skipped_files: usize,
     options: DataOptions,
+    labels: Option<Array>,
 }
 
 /// A file, or a group of arrays in memory, that holds one or more samples.
@@ -103,6 +106,7 @@ impl Data {
             parts: Vec::new(),
             skipped_files: 0,
             options: options.clone(),
+            labels: None,
         }
     }
 

@@ -9,12 +9,15 @@ mod html;
 mod print;
 mod verdict;
 
+use std::path::PathBuf;
+
 use fix::{Fix, Search};
 use serde::Serialize;
 use tflc_analysis::debug::{Distribution, Finding, Layer, analyze};
 use tflc_quant::metrics::Closeness;
 use tflc_runtime::{Kernels, Samples};
 
+use crate::classes::{ChangedSample, Classification, TaskAccuracy};
 use crate::monitor::progress_callback;
 use crate::options::options;
 #[cfg(feature = "clap")]
@@ -28,9 +31,12 @@ options! {
         /// The runtime whose arithmetic is reproduced, and that the recipe is for (default: litert)
         #[arg(long, value_parser = parse::one_of::<Target>(&Target::NAMES))]
         pub target: Option<Target>,
-        /// List every layer in the text, not only those that matter most
+        /// List every layer and changed sample in the text, not only those that matter most
         #[arg(long)]
         pub all: bool,
+        /// The model's classes in their order, one on each line
+        #[arg(long, value_name = "FILE")]
+        pub class_names: Option<PathBuf>,
     }
 }
 
@@ -46,6 +52,10 @@ pub struct DebugReport {
     sqnr_db: f64,
     worst_part_sqnr_db: f64,
     outputs: Vec<OutputAccuracy>,
+    /// Present if the samples' true classes are known.
+    accuracy: Option<TaskAccuracy>,
+    /// The samples for which a classifier picks another class than its reference.
+    changed_samples: Vec<ChangedSample>,
     verdict: String,
     /// The names of the layers in `findings`.
     culprits: Vec<String>,
@@ -80,6 +90,14 @@ pub fn debug(
         &loaded_reference.samples,
         &progress,
     )?;
+    let classification = Classification {
+        candidate: &module,
+        measurements: &analysis.outputs,
+        data,
+        selection: *loaded_reference.samples.selection(),
+        class_names: options.class_names.as_deref(),
+    };
+    let classes = classification.judge(false, monitor)?;
     let search = Search {
         candidate: &module,
         is_written_by_tflc,
@@ -97,6 +115,8 @@ pub fn debug(
         sqnr_db: Closeness::worst_db(&analysis.outputs),
         worst_part_sqnr_db: Closeness::worst_part_db(&analysis.outputs),
         outputs: OutputAccuracy::all_of(&module, &analysis.outputs),
+        accuracy: classes.accuracy,
+        changed_samples: classes.changed,
         verdict: String::new(),
         culprits: findings.iter().map(|found| found.name.clone()).collect(),
         findings,

@@ -6,10 +6,12 @@ use tflc_analysis::debug::{Cause, Finding, Layer};
 use tflc_quant::metrics::EXACT_DB;
 
 use super::DebugReport;
+use crate::classes::ChangedSample;
 use crate::{table, text};
 
 /// Without `--all`, the table has at most this many layers.
 const SHOWN_LAYERS: usize = 15;
+const SHOWN_SAMPLES: usize = 10;
 const SHOWN_FINDINGS: usize = 6;
 const SHOWN_FINDINGS_PER_CAUSE: usize = 2;
 
@@ -24,6 +26,10 @@ impl fmt::Display for DebugReport {
         for output in &self.outputs {
             writeln!(f, "  output {output}")?;
         }
+        if let Some(accuracy) = &self.accuracy {
+            accuracy.fmt(f)?;
+        }
+        self.write_changed_samples(f)?;
         self.write_layers(f)?;
         writeln!(f, "\n{}", self.verdict)?;
         self.write_findings(f)?;
@@ -76,6 +82,38 @@ impl DebugReport {
 
     fn gain_db(&self, layer: usize) -> f64 {
         self.layers[layer].gain_db.unwrap_or(0.0)
+    }
+
+    /// The sentence above the changed samples, if there are any.
+    pub(super) fn changed_heading(&self) -> Option<String> {
+        let first = self.changed_samples.first()?;
+        Some(first.heading(self.changed_samples.len()))
+    }
+
+    /// The headings, and a row for each changed sample.
+    pub(super) fn changed_table(&self) -> Vec<[String; 4]> {
+        let mut headings = ChangedSample::HEADINGS.map(String::from);
+        if self.accuracy.is_none() {
+            let [.., true_class] = &mut headings;
+            true_class.clear();
+        }
+        let mut rows = vec![headings];
+        rows.extend(self.changed_samples.iter().map(ChangedSample::cells));
+        rows
+    }
+
+    fn write_changed_samples(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some(heading) = self.changed_heading() else {
+            return Ok(());
+        };
+        let mut rows = self.changed_table();
+        if self.options.all || self.changed_samples.len() <= SHOWN_SAMPLES {
+            writeln!(f, "\n{heading}:")?;
+        } else {
+            writeln!(f, "\n{heading} (--all lists the rest):")?;
+            rows.truncate(1 + SHOWN_SAMPLES);
+        }
+        table::write(f, ChangedSample::HEADINGS.len(), &rows)
     }
 
     fn write_layers(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -27,6 +27,10 @@ pub struct Args {
     /// The inputs: an .npz, an .npy, or a folder of those or of images
     #[arg(long, value_name = "PATH")]
     data: PathBuf,
+    /// The true class of each sample, for top-1 accuracy: an .npy of numbers from 0 (default: the
+    /// subfolders of --data)
+    #[arg(long, value_name = "FILE")]
+    labels: Option<PathBuf>,
     /// Also write the report as one HTML page, with charts
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
@@ -44,8 +48,14 @@ pub struct Args {
 pub fn run(args: Args, console: &Console) -> Result<Outcome> {
     let candidate = Model::open(&args.candidate, &args.model_options.for_candidate())?;
     let reference = Model::open(&args.reference, &args.model_options)?;
-    let data = Data::open(&args.data, &args.data_options)?;
-    let mut guard = Guard::new([candidate.files(), reference.files(), data.files()].concat());
+    let mut data = Data::open(&args.data, &args.data_options)?;
+    let mut inputs = [candidate.files(), reference.files(), data.files()].concat();
+    inputs.extend(args.options.class_names.clone());
+    if let Some(path) = &args.labels {
+        data.read_labels(path)?;
+        inputs.push(path.clone());
+    }
+    let mut guard = Guard::new(inputs);
     for path in args.html.iter().chain(&args.write_recipe) {
         guard.claim(path)?;
     }

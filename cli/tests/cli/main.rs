@@ -13,6 +13,7 @@ mod graphs;
 mod help;
 mod images;
 mod inspect;
+mod labels;
 mod library;
 mod micro;
 mod onnx_quantized;

@@ -3,8 +3,9 @@
 
 use tflc_ir::{DType, Result, Tensor};
 
+use super::answers::{SIGMOID_THRESHOLD, argmax};
 use super::elements::{is_real, numbers};
-use super::{Noise, OutputKind, PartSums, WorstPart};
+use super::{Answers, Noise, OutputKind, PartSums, WorstPart};
 
 /// The measurements of one tensor, summed over any number of samples.
 #[derive(Debug, Clone, Default)]
@@ -23,12 +24,16 @@ pub struct Closeness {
     agreed: u64,
     /// Empty unless this is a model's output.
     parts: PartSums,
+    /// The number of runs of the model that were measured.
+    runs: usize,
+    /// Present if every run gave one class for each sample.
+    answers: Option<Answers>,
 }
 
 impl Closeness {
     /// Compares a model's output, and keeps what its worst-part SQNR needs.
     pub fn of_output(actual: &Tensor, expected: &Tensor, kind: OutputKind) -> Result<Self> {
-        let closeness = Self::of(actual, expected)?;
+        let closeness = Self::measure(actual, expected, Some(kind))?;
         Ok(Self {
             parts: PartSums::of(actual, expected, kind)?,
             ..closeness
@@ -37,7 +42,13 @@ impl Closeness {
 
     /// Takes tensors without quantization.
     pub fn of(actual: &Tensor, expected: &Tensor) -> Result<Self> {
+        Self::measure(actual, expected, None)
+    }
+
+    /// Only a model's output has a `kind`.
+    fn measure(actual: &Tensor, expected: &Tensor, kind: Option<OutputKind>) -> Result<Self> {
         let mut closeness = Self {
+            runs: 1,
             is_real: is_real(expected),
             mismatch: mismatch(actual, expected),
             ..Self::default()
@@ -63,12 +74,19 @@ impl Closeness {
 
         let classes = significant_sizes(expected).last().copied().unwrap_or(1);
         let has_classes = classes > 1 && expected.dtype().is_float();
+        let output = actual;
         let actual = numbers(actual)?;
         let expected = numbers(expected)?;
         for (&actual, &expected) in actual.iter().zip(&expected) {
             closeness.add_number(actual, expected);
         }
-        if has_classes {
+        closeness.answers = kind.and_then(|kind| Answers::of(output, kind, &actual, &expected));
+        if kind == Some(OutputKind::BinaryProbabilities) && closeness.is_real {
+            for (&actual, &expected) in actual.iter().zip(&expected) {
+                let agrees = (actual > SIGMOID_THRESHOLD) == (expected > SIGMOID_THRESHOLD);
+                closeness.count_decision(agrees);
+            }
+        } else if has_classes {
             for (actual, expected) in actual.chunks(classes).zip(expected.chunks(classes)) {
                 closeness.count_decision(argmax(actual) == argmax(expected));
             }
@@ -102,6 +120,18 @@ impl Closeness {
         self.decisions += other.decisions;
         self.agreed += other.agreed;
         self.parts.merge(other.parts);
+        self.answers = match (self.answers.take(), other.answers) {
+            (Some(earlier), Some(later)) => earlier.followed_by(later),
+            (earlier, _) if other.runs == 0 => earlier,
+            (_, later) if self.runs == 0 => later,
+            _ => None,
+        };
+        self.runs += other.runs;
+    }
+
+    /// The class of each sample, if this is a classifier's output.
+    pub fn answers(&self) -> Option<&Answers> {
+        self.answers.as_ref()
     }
 
     /// The SQNR of the whole tensor.
@@ -118,7 +148,7 @@ impl Closeness {
     }
 
     /// The share of rows with the same top class, or of integers that are equal. A lone real number
-    /// has none.
+    /// has none, unless it is a sigmoid's.
     pub fn agreement(&self) -> Option<f64> {
         (self.decisions > 0).then(|| self.agreed as f64 / self.decisions as f64)
     }
@@ -175,17 +205,6 @@ fn mismatch(actual: &Tensor, expected: &Tensor) -> Option<String> {
             expected.shape()
         )
     })
-}
-
-/// The position of the greatest value, or of the first of equal ones.
-fn argmax(row: &[f64]) -> usize {
-    let mut best = 0;
-    for (index, &value) in row.iter().enumerate() {
-        if value > row[best] {
-            best = index;
-        }
-    }
-    best
 }
 
 #[cfg(test)]

@@ -3,9 +3,11 @@
 //! - [`Noise`] gives the signal-to-quantization-noise ratio (SQNR) of any two arrays.
 //! - [`WorstPart`] is the SQNR of the part of a model's output that suffered most.
 //! - [`Closeness`] holds both, with the top-1 agreement and the largest absolute error.
+//! - [`Answers`] lists the class that a classifier picks for each sample.
 //!
 //! Each is a running sum: measure one sample at a time, and merge the results.
 
+mod answers;
 mod closeness;
 mod elements;
 mod noise;
@@ -14,6 +16,7 @@ mod worst_part;
 use tflc_ir::{Tensor, Type};
 use tflc_runtime::dequantize;
 
+pub use answers::{Answer, AnswerForm, Answers, Choice};
 pub use closeness::Closeness;
 pub use noise::{EXACT_DB, Noise, brief, decibels};
 pub use worst_part::{DEFAULT_FLOOR_DB, OutputKind, Part, PartSums, WorstPart};

@@ -13,6 +13,9 @@ pub fn page(report: &DebugReport) -> String {
         "report": report,
         "main_layers": main_layers,
         "trial": report.fix.trial.as_ref().map(ToString::to_string),
+        "accuracy": report.accuracy.as_ref().map(ToString::to_string),
+        "changed_heading": report.changed_heading(),
+        "changed_table": report.changed_table(),
         "distributions": report.distributions,
         "exact_db": EXACT_DB,
     });

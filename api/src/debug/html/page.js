@@ -16,6 +16,7 @@ const layers = report.layers.map((layer, index) => ({
 
 const ROW_HEIGHT = 24;
 const DRAWN_ROWS = 50;
+const DRAWN_SAMPLES = 1000;
 
 const COLUMNS = [
   { key: "index", heading: "#", format: String, title: "Order of execution" },
@@ -124,6 +125,25 @@ function showVerdict() {
   byId("fix").hidden = !report.recipe;
   byId("recipe").textContent = report.recipe;
   byId("trial").textContent = content.trial;
+}
+
+/** Shows a classifier's accuracy, and the samples whose answer changed. */
+function showAnswers() {
+  byId("answers").hidden = !content.accuracy && !content.changed_heading;
+  byId("accuracy").hidden = !content.accuracy;
+  byId("accuracy").textContent = content.accuracy;
+  addSentences(byId("changed-heading"), content.changed_heading ?? "No sample's answer changed");
+  if (!content.changed_heading) return;
+  const [headings, ...rows] = content.changed_table;
+  for (const heading of headings) {
+    add(byId("changed"), "b", heading);
+  }
+  for (const cell of rows.slice(0, DRAWN_SAMPLES).flat()) {
+    add(byId("changed"), "span", cell);
+  }
+  if (rows.length > DRAWN_SAMPLES) {
+    add(byId("answers"), "p", "The JSON report lists the rest.", { className: "muted" });
+  }
 }
 
 // Charts.
@@ -393,6 +413,7 @@ function buildTable() {
 }
 
 showVerdict();
+showAnswers();
 buildTable();
 if (chosen) {
   chooseAndReveal(chosen);

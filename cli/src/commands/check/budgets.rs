@@ -108,6 +108,8 @@ fn parse_settings(keys: &Table, folder: &Path) -> Result<Settings> {
         &mut settings.expected,
         &mut settings.data,
         &mut settings.options.runtime_library,
+        &mut settings.labels,
+        &mut settings.options.class_names,
         &mut settings.model_options.checkpoint,
     ];
     for path in paths.into_iter().flatten() {

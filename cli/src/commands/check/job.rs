@@ -29,6 +29,10 @@ pub struct Settings {
     /// The inputs to compare on: an .npz, an .npy, or a folder of those or of images
     #[arg(long, value_name = "PATH")]
     pub data: Option<PathBuf>,
+    /// The true class of each sample, for top-1 accuracy: an .npy of numbers from 0 (default: the
+    /// subfolders of --data)
+    #[arg(long, value_name = "FILE")]
+    pub labels: Option<PathBuf>,
     #[command(flatten)]
     pub options: CheckOptions,
     #[command(flatten)]
@@ -48,6 +52,9 @@ impl Settings {
         if flags.data.is_some() {
             self.data = flags.data.clone();
         }
+        if flags.labels.is_some() {
+            self.labels = flags.labels.clone();
+        }
         self.options = flags.options.clone().or(self.options.clone());
     }
 }
@@ -56,7 +63,15 @@ impl Job {
     pub fn run(&self, monitor: &dyn Monitor) -> Result<CheckReport> {
         let settings = &self.settings;
         let candidate = Model::open(&self.candidate, &settings.model_options.for_candidate())?;
-        let data = open_optional_data(settings.data.as_deref(), &settings.data_options)?;
+        let mut data = open_optional_data(settings.data.as_deref(), &settings.data_options)?;
+        if let Some(path) = &settings.labels {
+            let Some(data) = &mut data else {
+                return Err(Error::usage(
+                    "--labels needs --data, whose classes they are",
+                ));
+            };
+            data.read_labels(path)?;
+        }
 
         let model;
         let outputs;
@@ -98,6 +113,8 @@ impl Job {
         files.extend(settings.expected.clone());
         files.extend(settings.data.clone());
         files.extend(settings.options.runtime_library.clone());
+        files.extend(settings.labels.clone());
+        files.extend(settings.options.class_names.clone());
 
         // A reference that comes from a pipe can be read only once, so it is not opened here.
         if let Some(path) = &settings.reference

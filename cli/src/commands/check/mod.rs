@@ -16,6 +16,7 @@ const EXAMPLES: &str = "\
 Examples:
   tflc check model.tflite --target micro --integer-only --max-arena 64KiB
   tflc check model.tflite --reference model.pb --data test.npz --min-sqnr 25 --min-agreement 0.98
+  tflc check model.tflite --reference model.pb --data x.npy --labels y.npy --max-accuracy-drop 1
   tflc check --budgets budgets.toml --junit report.xml
 
 Exit status: 0 if all pass, 1 if a model fails, 2 if one could not be checked.";

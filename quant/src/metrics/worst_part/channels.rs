@@ -124,7 +124,7 @@ fn whole_output(whole: &Sums, channels: &[Sums], kind: OutputKind) -> WorstPart 
     let count = whole.count as f64;
     // A classifier that sees none of its classes answers with zeros, and need not say how small
     // they are.
-    if kind == OutputKind::Probabilities && whole.expected.peak() < NOTABLE_SPREAD {
+    if kind.is_probabilities() && whole.expected.peak() < NOTABLE_SPREAD {
         return measured(count * NOTABLE_SPREAD.powi(2), whole.error, Part::Whole);
     }
     if whole.energy == 0.0 {

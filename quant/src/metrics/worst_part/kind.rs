@@ -11,6 +11,8 @@ pub enum OutputKind {
     Values,
     /// The results of a softmax or sigmoid, for which only the absolute error matters.
     Probabilities,
+    /// Probabilities from a sigmoid with one channel, each of which decides between two classes.
+    BinaryProbabilities,
     /// Rows that were picked by rank or threshold, whose order and number rounding may change.
     Selection,
 }
@@ -22,17 +24,28 @@ impl OutputKind {
         let selected = selected_values(module, graph);
         let mut kinds = Vec::new();
         for port in graph.outputs() {
-            let op = computing_node(graph, port.value).map(|node| &node.op);
-            kinds.push(match op {
+            let node = computing_node(graph, port.value);
+            let has_one_channel = node.is_some_and(|node| has_one_channel(graph, node.outputs[0]));
+            kinds.push(match node.map(|node| &node.op) {
                 // A class is compared with the reference's class for the same sample.
                 Some(Op::ArgMax(_) | Op::ArgMin(_)) => Self::Values,
                 _ if selected[port.value.index()] => Self::Selection,
+                Some(Op::Unary(Unary::Logistic)) if has_one_channel => Self::BinaryProbabilities,
                 Some(Op::Softmax { .. } | Op::Unary(Unary::Logistic)) => Self::Probabilities,
                 _ => Self::Values,
             });
         }
         kinds
     }
+
+    pub fn is_probabilities(self) -> bool {
+        matches!(self, Self::Probabilities | Self::BinaryProbabilities)
+    }
+}
+
+fn has_one_channel(graph: &Graph, value: ValueId) -> bool {
+    let dims = graph.ty(value).shape.dims();
+    dims.is_some_and(|dims| dims.last().is_none_or(|dim| dim.known() == Some(1)))
 }
 
 /// The node that computes a value's elements, before any that only move them or change their type.
