@@ -3,4 +3,5 @@
 # Needs flatc 25.12.19 (conda-forge's `flatbuffers`) on the PATH or in $FLATC.
 set -eu
 cd "$(dirname "$0")"
-"${FLATC:-flatc}" --rust -o src tflite.fbs metadata.fbs
+"${FLATC:-flatc}" --rust -o src tflite.fbs
+"${FLATC:-flatc}" --rust --gen-object-api -o src metadata.fbs mediapipe.fbs

@@ -36,9 +36,15 @@ impl Module {
     }
 
     /// The bytes of the metadata entry of this name.
-    pub(crate) fn metadata_entry(&self, name: &str) -> Option<&Bytes> {
+    pub fn metadata_entry(&self, name: &str) -> Option<&Bytes> {
         let (_, bytes) = self.metadata.iter().find(|(other, _)| other == name)?;
         Some(bytes)
+    }
+
+    /// Adds a metadata entry, in place of any of the same name.
+    pub fn set_metadata_entry(&mut self, name: &str, bytes: impl Into<Bytes>) {
+        self.metadata.retain(|(other, _)| other != name);
+        self.metadata.push((name.into(), bytes.into()));
     }
 
     /// The graphs that signatures enter, each once. Signatures of one function share a graph.

@@ -85,10 +85,10 @@ impl Directory {
     }
 }
 
-/// The archive at the end of a model's file.
+/// The archive at the end of a model's file, with positions that count from its own start.
 pub fn find(file: &Bytes) -> Option<Bytes> {
     let directory = Directory::find(file)?;
-    Some(file.slice(directory.archive_start..))
+    moved(&file[directory.archive_start..], 0).map(Bytes::from)
 }
 
 /// The archive with its positions changed for a start at `start`.

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use tflc_converter::import::{self, ImportOptions, ModelFile};
 use tflc_ir::op::{Activation, Binary};
-use tflc_ir::tflite::Normalization;
+use tflc_ir::tflite::metadata::Normalization;
 use tflc_ir::{Graph, Module, Node, Op, ValueId};
 
 use crate::Model;

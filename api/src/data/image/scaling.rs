@@ -3,7 +3,7 @@
 //! Pixels in the wrong range ruin a model's answers. No comparison shows that, because the
 //! reference gets the same wrong input. So there is no default.
 
-use tflc_ir::tflite::{Normalization, input_normalization};
+use tflc_ir::tflite::metadata::{Normalization, input_normalization};
 use tflc_ir::{DType, Module};
 
 use super::preprocessing;
