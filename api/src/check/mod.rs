@@ -4,6 +4,7 @@
 
 mod accuracy;
 mod junit;
+mod markdown;
 mod options;
 mod recording;
 mod report;

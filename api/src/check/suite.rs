@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::{CheckReport, junit};
+use super::{CheckReport, junit, markdown};
 use crate::{Error, Result, text};
 
 /// The reports of several models, and the errors of those that could not be checked.
@@ -17,7 +17,7 @@ pub struct CheckSuite {
 #[derive(Debug, Serialize)]
 #[serde(untagged)]
 enum Entry {
-    Checked(CheckReport),
+    Checked(Box<CheckReport>),
     Unchecked {
         model: String,
         /// Always false. It is here so that every entry in the JSON has the field.
@@ -40,7 +40,7 @@ impl CheckSuite {
     pub fn push(&mut self, model: String, outcome: Result<CheckReport>) {
         self.passed &= outcome.as_ref().is_ok_and(CheckReport::passed);
         self.models.push(match outcome {
-            Ok(report) => Entry::Checked(report),
+            Ok(report) => Entry::Checked(Box::new(report)),
             Err(error) => Entry::Unchecked {
                 model,
                 passed: false,
@@ -57,7 +57,7 @@ impl CheckSuite {
     /// The reports of the models that could be checked.
     pub fn reports(&self) -> impl Iterator<Item = &CheckReport> {
         self.models.iter().filter_map(|entry| match entry {
-            Entry::Checked(report) => Some(report),
+            Entry::Checked(report) => Some(&**report),
             Entry::Unchecked { .. } => None,
         })
     }
@@ -87,6 +87,18 @@ impl CheckSuite {
             };
         }
         junit::document(&suites)
+    }
+
+    /// The reports as Markdown, with a table that has a row for each model.
+    pub fn to_markdown(&self) -> String {
+        let mut sections = Vec::new();
+        for entry in &self.models {
+            sections.push(match entry {
+                Entry::Checked(report) => markdown::Section::checked(report),
+                Entry::Unchecked { model, error, .. } => markdown::Section::unchecked(model, error),
+            });
+        }
+        markdown::document(&sections)
     }
 }
 

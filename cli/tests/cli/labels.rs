@@ -189,3 +189,17 @@ fn debug_lists_the_samples_whose_answer_changed() {
     let words: Vec<&str> = line.unwrap().split_whitespace().skip(1).collect();
     assert_eq!(words, ["cat", "(1.00)", "bee", "(1.40)", "cat"]);
 }
+
+#[test]
+fn the_summary_has_a_row_for_each_model() {
+    let sandbox = with_biased_model("1x3");
+    let budgets = "reference = 'echo.pbtxt'\ndata = 'x.npy'\nlabels = 'y.npy'\n\
+                   max-accuracy-drop = 10\n\
+                   [[model]]\nfile = 'out.tflite'\n[[model]]\nfile = 'gone.tflite'";
+    sandbox.write("budgets.toml", budgets);
+    sandbox.expect(2, "check --budgets budgets.toml --summary summary.md");
+    let page = sandbox.read_text("summary.md");
+    assert_says(&page, "| ` out.tflite ` | **FAILED**: max-accuracy-drop |");
+    assert_says(&page, "| 75.00% (reference 87.50%) |");
+    assert_says(&page, "| ` gone.tflite ` | **NOT CHECKED** |");
+}

@@ -35,16 +35,22 @@ pub struct Args {
     /// Also write the report as JUnit XML
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
+    /// Also write the report as Markdown, for the summary of a CI job
+    #[arg(long, value_name = "FILE")]
+    summary: Option<PathBuf>,
     #[command(flatten)]
     settings: Settings,
 }
 
 pub fn run(args: Args, console: &Console) -> Result<Outcome> {
     let jobs = args.jobs()?;
-    if let Some(path) = &args.junit {
+    if args.junit.is_some() || args.summary.is_some() {
         let mut inputs: Vec<PathBuf> = jobs.iter().flat_map(Job::input_files).collect();
         inputs.extend(args.budgets.clone());
-        Guard::new(inputs).check(path)?;
+        let mut guard = Guard::new(inputs);
+        for path in args.junit.iter().chain(&args.summary) {
+            guard.claim(path)?;
+        }
     }
 
     // One model that is named on the command line gets its own report or error, not a list.
@@ -59,17 +65,20 @@ pub fn run(args: Args, console: &Console) -> Result<Outcome> {
         suite.push(job.candidate.display().to_string(), outcome);
     }
 
-    let mut junit = None;
+    let mut drafts = Vec::new();
     if let Some(path) = &args.junit {
-        junit = Some(Draft::of_text(path, &suite.to_junit())?);
+        drafts.push(Draft::of_text(path, &suite.to_junit())?);
+    }
+    if let Some(path) = &args.summary {
+        drafts.push(Draft::of_text(path, &suite.to_markdown())?);
     }
     if !is_single {
         console.report(&suite)?;
     } else if let Some(report) = suite.reports().next() {
         console.report(report)?;
     }
-    // The JUnit report also lists the models that could not be checked, so it is kept either way.
-    if let Some(draft) = junit {
+    // The files also list the models that could not be checked, so they are kept either way.
+    for draft in drafts {
         draft.commit()?;
     }
 
