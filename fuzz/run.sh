@@ -7,7 +7,7 @@ cd "$(dirname "$0")/.."
 tflc=${TFLC:-target/release/tflc}
 seconds=${1:-600}
 targets=("${@:2}")
-[ $# -gt 1 ] || targets=(graph text_graph checkpoint keras keras_members onnx stablehlo tflite arrays recipe statistics)
+[ $# -gt 1 ] || targets=(graph text_graph checkpoint keras keras_members onnx stablehlo tflite arrays recipe metadata statistics)
 small=testdata/quantized/branch_never_taken
 
 # Seeds the target $1 with the small Keras files, whole or as their members in one file.
@@ -59,6 +59,11 @@ seed() {
     keras | keras_members) seed_keras "$1" "$corpus" ;;
     arrays) cp $small/samples.npz "$corpus" && unzip -oq $small/samples.npz -d "$corpus" ;;
     recipe) cp fuzz/recipe.toml "$corpus" ;;
+    metadata)
+        printf '%s cat\n' {0..9} >"$corpus/numbered"
+        echo '{"cat": 0, "[UNK]": 1}' >"$corpus/json"
+        "$tflc" convert testdata/example/model.pb -o "$corpus/model" --quantize dynamic \
+            --std 255 --class-names "$corpus/numbered" >/dev/null 2>&1 ;;
     statistics)
         "$tflc" calibrate $small/model.pb --calibration $small/samples.npz -o "$corpus/seed" ;;
     esac

@@ -19,6 +19,7 @@ mod diff;
 mod error;
 mod inspect;
 pub mod litert;
+mod metadata;
 mod model;
 mod monitor;
 mod options;

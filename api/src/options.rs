@@ -27,7 +27,7 @@ macro_rules! options {
         }
     ) => {
         $(#[doc = $doc])*
-        #[derive(Debug, Clone, Default)]
+        #[derive(Debug, Clone, Default, PartialEq)]
         #[cfg_attr(feature = "clap", derive(clap::Args))]
         $(#[derive $derive] #[serde $serde])?
         $(#[cfg_attr(feature = "clap", command $command)])?

@@ -10,7 +10,7 @@ use tflc_quant::metrics::{Closeness, Part, WorstPart, brief, decibels};
 
 use crate::data::DataSamples;
 use crate::model::entry_graph;
-use crate::{Data, Model, Monitor, Result, text};
+use crate::{Data, Model, Monitor, Result, metadata, text};
 
 /// A reference model whose inputs and outputs are paired with a candidate's, and their samples.
 pub struct Reference<'a> {
@@ -38,7 +38,7 @@ impl<'a> Reference<'a> {
 
     /// Pairs `module`, which is `model` after loading, with the candidate.
     pub fn new(
-        module: Module,
+        mut module: Module,
         model: &Model,
         candidate: &Module,
         data: &'a Data,
@@ -46,6 +46,7 @@ impl<'a> Reference<'a> {
     ) -> Result<Self> {
         let pairing = Pairing::new([entry_graph(candidate), entry_graph(&module)])
             .map_err(|error| model.adapt_advice(error.into()))?;
+        metadata::feed_like(&mut module, candidate)?;
         let samples = data.samples_for(&module, model, monitor)?;
         Ok(Self {
             module,

@@ -34,6 +34,12 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{ending}")
 }
 
+/// `0.5,1,2`, as a flag takes a list.
+pub fn comma_separated(values: &[f32]) -> String {
+    let values: Vec<String> = values.iter().map(f32::to_string).collect();
+    values.join(",")
+}
+
 /// `812`, `1.81 billion`.
 pub fn large_count(number: u64) -> String {
     match number {

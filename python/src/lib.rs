@@ -55,7 +55,8 @@ mod _native {
         outputs: Vec<PathBuf>,
         keywords: Keywords,
     ) -> PyResult<Bytes> {
-        let options = Options::<ConvertOptions>::parse(keywords)?;
+        let mut options = Options::<ConvertOptions>::parse(keywords)?;
+        options.command.image_options = options.data.clone();
         let calibration = inputs::open_optional(calibration, &options.data)?;
         let conversion = worker::run(py, options.threads, move |monitor| {
             let model = model.open(&options.model)?;

@@ -72,6 +72,10 @@ class ConvertOptions(GoalOptions, total=False):
     no_offline_plan: bool
     allow_custom_ops: bool
     allow_flex_ops: bool
+    metadata: bool
+    class_names: Path
+    vocabulary: Path
+    fold_normalization: bool
     dump_ir: Path
     explain: bool
     timings: bool

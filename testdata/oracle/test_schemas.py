@@ -6,15 +6,28 @@ import re
 from pathlib import Path
 
 import pytest
-from ai_edge_litert import schema_py_generated as litert
 
 SCHEMA = Path(__file__).parents[2] / "schema"
-FBS = re.sub(r"//.*", "", (SCHEMA / "tflite.fbs").read_text())
-ENUMS = {
-    name: (base, body)
-    for name, base, body in re.findall(r"(?:enum|union) (\w+)(?: : (\w+))? \{(.*?)\}", FBS, re.DOTALL)
+# For each of our schemas, the generated modules of the wheel that has the original.
+PUBLISHED = {
+    "tflite.fbs": ["ai_edge_litert.schema_py_generated"],
+    "metadata.fbs": ["mediapipe.tasks.metadata.metadata_schema_py_generated"],
+    "mediapipe.fbs": [
+        "mediapipe.tasks.metadata.object_detector_metadata_schema_py_generated",
+        "mediapipe.tasks.metadata.image_segmenter_metadata_schema_py_generated",
+    ],
 }
-TABLES = dict(re.findall(r"table (\w+) \{(.*?)\}", FBS, re.DOTALL))
+FBS = {file: re.sub(r"//.*", "", (SCHEMA / file).read_text()) for file in PUBLISHED}
+ENUMS = {
+    (file, name): (base, body)
+    for file, text in FBS.items()
+    for name, base, body in re.findall(r"(?:enum|union) (\w+)(?: : (\w+))? \{(.*?)\}", text, re.DOTALL)
+}
+TABLES = {
+    (file, name): body
+    for file, text in FBS.items()
+    for name, body in re.findall(r"table (\w+) \{(.*?)\}", text, re.DOTALL)
+}
 SCALARS = {
     "bool": "Bool", "byte": "Int8", "ubyte": "Uint8", "ushort": "Uint16", "int": "Int32", "uint": "Uint32",
     "long": "Int64", "ulong": "Uint64", "float": "Float32",
@@ -25,36 +38,50 @@ TENSORFLOW_MODULES = [
 ]  # fmt: skip
 
 
-def members(name):
+def published(file, name):
+    """The generated module that defines this enum or table."""
+    modules = [pytest.importorskip(module) for module in PUBLISHED[file]]
+    return next(module for module in modules if hasattr(module, name))
+
+
+def members(file, name):
     """The numbers of an enum count from 0, and those of a union from 1."""
-    base, body = ENUMS[name]
+    base, body = ENUMS[file, name]
     number, found = -1 if base else 0, {}
     for member, given in re.findall(r"(\w+)(?: = (\d+))?", body):
         found[member] = number = int(given) if given else number + 1
     return found
 
 
-@pytest.mark.parametrize("name", ENUMS)
-def test_enum_numbers(name):
-    assert members(name) == {member: getattr(getattr(litert, name), member) for member in members(name)}
+@pytest.mark.parametrize(("file", "name"), ENUMS)
+def test_enum_numbers(file, name):
+    ours, theirs = members(file, name), getattr(published(file, name), name)
+    assert ours == {member: getattr(theirs, member) for member in ours}
+    # Metadata is rewritten, so its schema must be whole.
+    if file != "tflite.fbs":
+        assert {member for member in vars(theirs) if not member.startswith("_")} <= {*ours, "NONE"}
 
 
-@pytest.mark.parametrize("table", TABLES)
-def test_table_slots_types_and_defaults(table):
-    slot = -1
-    for name, type, default, deprecated in re.findall(r"(\w+): (\S+?)(?: = (\w+))?( \(deprecated\))?;", TABLES[table]):
-        is_union = type in ENUMS and not ENUMS[type][0]
+@pytest.mark.parametrize(("file", "table"), TABLES)
+def test_table_slots_types_and_defaults(file, table):
+    module, slot = published(file, table), -1
+    fields = re.findall(r"(\w+): (\S+?)(?: = (\w+))?( \(deprecated\))?;", TABLES[file, table])
+    for name, type, default, deprecated in fields:
+        enum = ENUMS.get((file, type))
+        is_union = bool(enum) and not enum[0]
         slot += 1 + is_union
         if deprecated:
             continue
         field = "".join(word[0].upper() + word[1:] for word in name.split("_"))
-        adder = inspect.getsource(getattr(litert, f"{table}Add{field}"))
+        adder = inspect.getsource(getattr(module, f"{table}Add{field}"))
         kind, their_slot, their_default = re.search(r"Prepend(\w+)Slot\((\d+), .*, (\S+)\)", adder).groups()
-        value = members(type)[default] if default and type in ENUMS else {"": 0, "true": 1}.get(default, default)
-        ours = (SCALARS.get(ENUMS.get(type, [type])[0], "UOffsetTRelative"), slot, float(value))
+        value = members(file, type)[default] if default and enum else {"": 0, "true": 1}.get(default, default)
+        ours = (SCALARS.get(enum[0] if enum else type, "UOffsetTRelative"), slot, float(value))
         assert ours == (kind, int(their_slot), float(their_default)), name
         if element := SCALARS.get(type.strip("[]")) if type.startswith("[") else None:
-            assert f"{element}Flags" in inspect.getsource(getattr(getattr(litert, table), field)), name
+            assert f"{element}Flags" in inspect.getsource(getattr(getattr(module, table), field)), name
+    if file != "tflite.fbs":
+        assert f"StartObject({slot + 1})" in inspect.getsource(getattr(module, f"{table}Start"))
 
 
 def proto_blocks(folder):

@@ -101,7 +101,8 @@ fn from_folders(data: &Data, head: &Head, names: Option<&ClassNames>) -> Result<
     };
     let folders = data.subfolders().unwrap_or_default();
     let labels = folders.iter().map(|name| names.position("subfolder", name));
-    labels.collect()
+    let labels: Result<_> = labels.collect();
+    labels.map_err(|error| error.help(NAME_THE_CLASSES))
 }
 
 /// The subfolders as the names of the classes, if those gave the labels.

@@ -23,7 +23,7 @@ use tflc_quant::metrics::{AnswerForm, Answers, Closeness};
 
 use crate::data::Selection;
 use crate::model::entry_graph;
-use crate::{Data, Error, Monitor, Result, text};
+use crate::{Data, Error, Monitor, Result, metadata, text};
 
 /// A comparison of a candidate with its reference, with all that may tell the true classes.
 pub struct Classification<'a> {
@@ -38,6 +38,7 @@ pub struct Classification<'a> {
 
 /// An output that picks a class for each sample.
 struct Head<'a> {
+    position: usize,
     name: &'a str,
     answers: &'a Answers,
 }
@@ -90,10 +91,14 @@ impl<'a> Classification<'a> {
     fn heads(&self) -> Vec<Head<'a>> {
         let mut heads = Vec::new();
         let ports = entry_graph(self.candidate).outputs();
-        for (port, measurement) in ports.iter().zip(self.measurements) {
+        for (position, measurement) in self.measurements.iter().enumerate() {
             if let Some(answers) = measurement.answers() {
-                let name = &port.name;
-                heads.push(Head { name, answers });
+                let name = &ports[position].name;
+                heads.push(Head {
+                    position,
+                    name,
+                    answers,
+                });
             }
         }
         heads
@@ -143,10 +148,14 @@ impl<'a> Classification<'a> {
     }
 
     fn names(&self, head: &Head) -> Result<Option<ClassNames>> {
-        let Some(path) = self.class_names else {
-            return Ok(None);
-        };
-        ClassNames::read(path, head.answers.classes()).map(Some)
+        let classes = head.answers.classes();
+        if let Some(path) = self.class_names {
+            return ClassNames::read(path, classes).map(Some);
+        }
+        // The metadata of a single sigmoid names only class 1, which is of no use here.
+        let stored = metadata::stored_class_names(self.candidate, head.position);
+        let complete = stored.filter(|names| classes.is_none_or(|count| count == names.len()));
+        Ok(complete.map(ClassNames::new))
     }
 
     fn with_labels(

@@ -8,6 +8,7 @@ use tflc_quant::{Calibration, SavedStatistics};
 
 use super::{Conversion, ConversionSummary, Settings};
 use crate::arena::ArenaReport;
+use crate::metadata::{self, BeforeQuantizing};
 use crate::monitor::progress_callback;
 use crate::output::{Draft, Guard};
 use crate::{ConvertOptions, Data, Error, Model, Monitor, Result, Target};
@@ -97,13 +98,20 @@ impl<'a> Converter<'a> {
     }
 
     /// The second step, which legalizes the imported model for the target and quantizes it.
-    pub fn finish(&mut self, module: Module) -> Result<Conversion> {
+    pub fn finish(&mut self, mut module: Module) -> Result<Conversion> {
         let mut declined_fusions = None;
         if self.settings.options.explain {
             declined_fusions = Some(tflc_converter::explain_fusions(&module));
         }
-        let module = self.pipeline.legalize(module, &self.settings.recipe)?;
-        let (module, quantization) = self.quantize(module)?;
+        self.write_metadata(&mut module)?;
+        let mut module = self.pipeline.legalize(module, &self.settings.recipe)?;
+        let has_new_metadata = self.settings.metadata.is_some();
+        let recipe = &mut self.settings.recipe;
+        let float_metadata = BeforeQuantizing::prepare(&mut module, recipe, has_new_metadata)?;
+        let (mut module, mut quantization) = self.quantize(module)?;
+        quantization
+            .warnings
+            .extend(float_metadata.update(&mut module)?);
         for warning in &quantization.warnings {
             self.monitor.warn(warning);
         }
@@ -132,6 +140,29 @@ impl<'a> Converter<'a> {
             }
         }
         Ok(conversion)
+    }
+
+    fn write_metadata(&self, module: &mut Module) -> Result<()> {
+        metadata::drop_if_stale(self.model, module, self.monitor)?;
+        let Some(mut options) = self.settings.metadata.clone() else {
+            return Ok(());
+        };
+        if options.fold_normalization && self.statistics.is_some() {
+            let cause = "--fold-normalization changes the input that --ranges has measured";
+            return Err(Error::usage(cause).help(
+                "fold it in a float conversion first, and then calibrate and quantize that file",
+            ));
+        }
+        if let Some(data) = self.calibration {
+            options.take_image_flags(data.options());
+        }
+        let sources = metadata::Sources {
+            options: &options,
+            model: self.model,
+            calibration: self.calibration,
+            monitor: self.monitor,
+        };
+        metadata::describe(module, &sources)
     }
 
     fn quantize(&mut self, module: Module) -> Result<(Module, tflc_quant::Summary)> {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::options::options;
 #[cfg(feature = "clap")]
 use crate::options::parse;
-use crate::{Effort, IoType, Mode, PointerBits, RuntimeVersion, Target};
+use crate::{DataOptions, Effort, IoType, Mode, PointerBits, RuntimeVersion, Target};
 
 // Every field is also a key of a recipe file, unless it has `#[serde(skip)]`. Most of the skipped
 // ones are keys of the quantizer's `Recipe`, which parses them itself.
@@ -95,6 +95,30 @@ options! {
         /// Flex delegate
         #[arg(long)]
         pub allow_flex_ops: bool,
+        /// Write metadata for MediaPipe and Android Studio, with --mean and --std as the
+        /// normalization of an image. The three flags below imply it
+        #[arg(long, help_heading = "Metadata")]
+        #[serde(skip)]
+        pub metadata: bool,
+        /// The model's classes in their order, one on each line (default: the subfolders of the
+        /// calibration data)
+        #[arg(long, value_name = "FILE", help_heading = "Metadata")]
+        #[serde(skip)]
+        pub class_names: Option<PathBuf>,
+        /// The tokens of a text model in the order of their ids, one on each line
+        #[arg(long, value_name = "FILE", help_heading = "Metadata")]
+        #[serde(skip)]
+        pub vocabulary: Option<PathBuf>,
+        /// Build --mean, --std and --channel-order into the model, which then takes RGB pixels from
+        /// 0 to 255
+        #[arg(long, help_heading = "Metadata")]
+        #[serde(skip)]
+        pub fold_normalization: bool,
+        /// The normalization and the order of colours for the metadata (default: those of the
+        /// calibration data)
+        #[arg(skip)]
+        #[serde(skip)]
+        pub image_options: DataOptions,
         /// Write the model as text into this folder after each phase
         #[arg(long, value_name = "DIR", help_heading = "Diagnosis")]
         pub dump_ir: Option<PathBuf>,

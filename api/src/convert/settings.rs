@@ -7,6 +7,7 @@ use serde::Deserialize;
 use tflc_converter::import::{ImportOptions, TfliteForm};
 use tflc_quant::Recipe;
 
+use crate::metadata::MetadataOptions;
 use crate::options::validate_min_sqnr;
 use crate::output::Guard;
 use crate::{ConvertOptions, Data, Error, Mode, Model, Options, Result, arena, text};
@@ -21,6 +22,8 @@ pub struct Settings {
     pub fuse_lstm: bool,
     /// The recipe's batch size. That of the model's options comes first.
     pub batch: Option<NonZeroUsize>,
+    /// Present if metadata is to be written.
+    pub metadata: Option<MetadataOptions>,
 }
 
 /// The keys of a recipe file that stand for model options.
@@ -31,6 +34,12 @@ struct ModelKeys {
     batch: Option<NonZeroUsize>,
 }
 
+/// A recipe's `metadata`, which is a table, or a switch like the flag.
+#[derive(Deserialize)]
+struct MetadataKey<T> {
+    metadata: Option<T>,
+}
+
 impl Settings {
     pub fn new(options: &ConvertOptions) -> Result<Self> {
         let mut settings = match &options.recipe {
@@ -39,6 +48,7 @@ impl Settings {
         };
         settings.options = options.clone().or(settings.options);
         override_recipe(&mut settings.recipe, options);
+        settings.metadata = MetadataOptions::merge(settings.metadata, options);
 
         validate_min_sqnr(settings.recipe.min_sqnr)?;
         let target = settings.recipe.target;
@@ -59,7 +69,14 @@ impl Settings {
         // Paths in a recipe are relative to its folder.
         let folder = path.parent().unwrap_or(path);
         let options = &mut settings.options;
-        for relative in options.ranges.iter_mut().chain(&mut options.dump_ir) {
+        let mut paths = Vec::from_iter(options.ranges.iter_mut().chain(&mut options.dump_ir));
+        paths.extend(
+            settings
+                .metadata
+                .iter_mut()
+                .flat_map(MetadataOptions::paths),
+        );
+        for relative in paths {
             *relative = folder.join(&relative);
         }
         Ok(settings)
@@ -68,11 +85,19 @@ impl Settings {
     fn parse(text: &str) -> Result<Self, tflc_quant::RecipeError> {
         let option_keys = ConvertOptions::recipe_keys();
         let mut own_keys: Vec<&str> = option_keys.iter().map(String::as_str).collect();
-        own_keys.extend(["fuse-lstm", "batch"]);
+        own_keys.extend(["fuse-lstm", "batch", "metadata"]);
 
         let (recipe, options) = Recipe::parse_shared::<ConvertOptions>(text, &own_keys)?;
         let (_, model_keys) = Recipe::parse_shared::<ModelKeys>(text, &own_keys)?;
+        let metadata = match Recipe::parse_shared::<MetadataKey<bool>>(text, &own_keys) {
+            Ok((_, switch)) => (switch.metadata == Some(true)).then(MetadataOptions::default),
+            Err(_) => {
+                let (_, table) = Recipe::parse_shared::<MetadataKey<_>>(text, &own_keys)?;
+                table.metadata
+            }
+        };
         Ok(Self {
+            metadata,
             recipe,
             options,
             fuse_lstm: model_keys.fuse_lstm,
@@ -105,6 +130,9 @@ impl Settings {
         }
         inputs.extend(self.options.recipe.clone());
         inputs.extend(self.options.ranges.clone());
+        if let Some(mut metadata) = self.metadata.clone() {
+            inputs.extend(metadata.paths().into_iter().map(|path| path.clone()));
+        }
         Guard::new(inputs)
     }
 }

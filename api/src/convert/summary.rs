@@ -9,6 +9,7 @@ use tflc_ir::Module;
 use tflc_ir::tflite::MicroArena;
 
 use crate::arena::ArenaReport;
+use crate::metadata::MetadataSummary;
 use crate::signature::SignatureSummary;
 use crate::text;
 
@@ -26,6 +27,8 @@ pub struct ConversionSummary {
     arena_bytes: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     arena: Option<ArenaReport>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    metadata: Option<MetadataSummary>,
     /// Present only with the `explain` option.
     #[serde(skip_serializing_if = "Option::is_none")]
     explanations: Option<Vec<String>>,
@@ -64,6 +67,7 @@ impl ConversionSummary {
             quantization,
             arena_bytes: None,
             arena: None,
+            metadata: MetadataSummary::of(module),
             timings: Vec::new(),
         }
     }
@@ -98,6 +102,9 @@ impl fmt::Display for ConversionSummary {
                 writeln!(f, "signature {}", text::escape(&signature.key))?;
             }
             signature.write_tensors(f, SHOWN_TENSORS)?;
+        }
+        if let Some(metadata) = &self.metadata {
+            metadata.fmt(f)?;
         }
         for line in self.quantization.to_string().lines() {
             writeln!(f, "{line}")?;

@@ -10,6 +10,7 @@
 //! | `layout`, `feed` | Decide which array feeds which input, and how it divides into samples |
 //! | `spans`, `selection`, `samples` | Number all the samples, choose some, and load them |
 //! | `cast` | Converts a sample to its input's type |
+//! | `pixel_range` | Checks arrays against the normalization in a model's metadata |
 //! | `labels` | Holds the samples' true classes |
 
 mod cast;
@@ -19,6 +20,7 @@ mod labels;
 mod layout;
 mod numpy;
 mod options;
+mod pixel_range;
 mod samples;
 mod selection;
 mod spans;
@@ -26,6 +28,7 @@ mod spans;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+pub(crate) use image::{ImageLayout, Scaling};
 use layout::Grouping;
 use numpy::ListedArray;
 pub use numpy::{Array, read_npz, write_npz};
@@ -124,6 +127,14 @@ impl Data {
     pub fn files(&self) -> Vec<PathBuf> {
         let paths = self.parts.iter().filter_map(Part::path);
         paths.map(Path::to_owned).collect()
+    }
+
+    pub(crate) fn options(&self) -> &DataOptions {
+        &self.options
+    }
+
+    pub(crate) fn has_images(&self) -> bool {
+        matches!(self.parts.first(), Some(Part::Image(_)))
     }
 
     /// Binds the data to the inputs of `module`, which is `model` after loading.

@@ -30,8 +30,9 @@ options! {
 }
 
 /// The order of an image's colours.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Deserialize)]
 #[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
+#[serde(rename_all = "lowercase")]
 #[allow(missing_docs)]
 pub enum ChannelOrder {
     Rgb,
@@ -50,8 +51,19 @@ pub enum Resize {
 }
 
 impl DataOptions {
-    pub(super) fn has_pixel_scaling(&self) -> bool {
+    pub(crate) fn has_pixel_scaling(&self) -> bool {
         !self.mean.is_empty() || !self.std.is_empty() || self.pixel_max.is_some()
+    }
+
+    /// These options for a model that takes RGB pixels as they are.
+    pub(super) fn for_plain_pixels(&self) -> Self {
+        Self {
+            mean: vec![0.0],
+            std: vec![1.0],
+            pixel_max: None,
+            channel_order: None,
+            ..self.clone()
+        }
     }
 
     pub(super) fn has_image_options(&self) -> bool {

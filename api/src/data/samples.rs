@@ -7,15 +7,16 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use tflc_ir::tflite::metadata::input_normalization;
 use tflc_ir::{Graph, Module, Op, Tensor};
 
 use super::feed::{Feed, ModelInput};
 use super::image::Scaling;
 use super::numpy::{self, Reader, Rows};
 use super::spans::{Source, Spans};
-use super::{Data, Selection, cast, channels_last};
+use super::{Data, DataOptions, Selection, cast, channels_last, pixel_range};
 use crate::model::entry_graph;
-use crate::{Error, Model, Monitor, Result, text};
+use crate::{Error, Model, Monitor, Result, metadata, text};
 
 /// Fewer calibration samples than this rarely show an activation's whole range.
 const FEW_SAMPLES: usize = 10;
@@ -29,6 +30,8 @@ pub struct DataSamples<'a> {
     selection: Selection,
     /// Present if the data is images.
     scaling: Option<Scaling>,
+    /// The data's options, less those that the model has built in.
+    image_options: DataOptions,
     must_be_finite: bool,
     /// The spans that were read last, the latest first. A folder may have more files than a
     /// process can keep open.
@@ -63,9 +66,13 @@ impl<'a> DataSamples<'a> {
             return Err(data.add_path_to(too_few_rows(spans.total_samples, rows_per_sample)));
         }
 
+        let mut image_options = data.options.clone();
+        if metadata::is_folded(module) {
+            image_options = image_options.for_plain_pixels();
+        }
         let mut scaling = None;
         if let Source::Image(layout) = &spans.all[0].source {
-            let chosen = Scaling::choose(&data.options, module, model, monitor)?;
+            let chosen = Scaling::choose(&image_options, module, model, monitor)?;
             chosen.validate(layout.channels)?;
             scaling = Some(chosen);
         }
@@ -76,10 +83,14 @@ impl<'a> DataSamples<'a> {
             rows_per_sample,
             selection,
             scaling,
+            image_options,
             must_be_finite: false,
             open_spans: Mutex::default(),
         };
-        samples.warn_of_unused(monitor);
+        samples.warn_of_unused(module, monitor);
+        if samples.scaling.is_none() {
+            pixel_range::check(&samples, module, monitor)?;
+        }
         samples.warn_of_ambiguous_layout(monitor);
         Ok(samples)
     }
@@ -105,7 +116,7 @@ impl<'a> DataSamples<'a> {
     }
 
     /// Warns of rows, options and files that have no effect.
-    fn warn_of_unused(&self, monitor: &dyn Monitor) {
+    fn warn_of_unused(&self, module: &Module, monitor: &dyn Monitor) {
         let has_leftover_rows = self.spans.has_leftover_rows
             || !self
                 .spans
@@ -119,7 +130,9 @@ impl<'a> DataSamples<'a> {
             ));
         }
         let has_images = self.scaling.is_some();
-        if !has_images && self.data.options.has_image_options() {
+        // With arrays, the same flags may have served to write the metadata.
+        let has_stated_normalization = input_normalization(module).is_some();
+        if !has_images && !has_stated_normalization && self.data.options.has_image_options() {
             monitor.warn(
                 "--mean, --std, --pixel-max, --channel-order and --resize apply to images, not to \
                  arrays",
@@ -236,7 +249,7 @@ impl<'a> DataSamples<'a> {
                     return Err(Error::data("images and arrays cannot be mixed"));
                 };
                 let dtype = self.inputs[input].ty.dtype;
-                layout.load(path, &self.data.options, scaling, dtype)
+                layout.load(path, &self.image_options, scaling, dtype)
             }
         }
     }

@@ -16,6 +16,7 @@ use tflc_ir::contract::RuntimeVersion;
 use tflc_runtime::{Kernels, Samples};
 
 use crate::inspect::{Contents, OperatorUse};
+use crate::metadata::MetadataSummary;
 use crate::monitor::progress_callback;
 use crate::options::options;
 use crate::reference::{OutputAccuracy, Reference};
@@ -46,6 +47,8 @@ pub struct DiffReport {
     multiply_adds: [u64; 2],
     /// The names of the metadata entries that differ.
     metadata: Vec<String>,
+    /// What the model metadata says of each subject on which it differs.
+    metadata_changes: BTreeMap<String, [Option<String>; 2]>,
     /// The layers that differ, the greatest change first.
     layers: Vec<LayerChange>,
     unchanged_layers: usize,
@@ -111,6 +114,7 @@ impl DiffReport {
         let [old_metadata, new_metadata] =
             modules.map(|module| module.metadata.iter().cloned().collect());
         let metadata = changed_entries(&old_metadata, &new_metadata);
+        let [old_facts, new_facts] = modules.map(metadata_facts);
         let graphs = tflc_analysis::diff::diff(modules);
         let identical = graphs.interface.is_empty()
             && graphs.layers.is_empty()
@@ -126,6 +130,7 @@ impl DiffReport {
             arena_bytes: [old.arena_bytes, new.arena_bytes],
             multiply_adds: [old.multiply_adds, new.multiply_adds],
             metadata: metadata.into_keys().collect(),
+            metadata_changes: changed_entries(&old_facts, &new_facts),
             layers: graphs.layers,
             unchanged_layers: graphs.unchanged_layers,
             renamed_layers: graphs.renamed_layers,
@@ -152,6 +157,14 @@ impl DiffReport {
         self.outputs = OutputAccuracy::all_of(after, &measurements);
         Ok(())
     }
+}
+
+fn metadata_facts(module: &Module) -> BTreeMap<String, Option<String>> {
+    let rows = MetadataSummary::of(module).unwrap_or_default().rows();
+    let facts = rows
+        .into_iter()
+        .map(|[subject, text]| (subject, Some(text)));
+    facts.collect()
 }
 
 /// The entries that differ. An entry that one side lacks has the default value there.

@@ -28,8 +28,7 @@ impl fmt::Display for DiffReport {
             self.write_operators(f)?;
         }
         if !self.metadata.is_empty() {
-            let names = text::quote_all(self.metadata.iter().map(String::as_str));
-            writeln!(f, "metadata that differs: {names}")?;
+            self.write_metadata(f)?;
         }
         self.write_layer_counts(f)?;
         self.write_layers(f)?;
@@ -70,6 +69,20 @@ impl DiffReport {
             rows.push([name.clone(), format!("{before} -> {after}")]);
         }
         writeln!(f, "operators")?;
+        table::write(f, 2, &rows)
+    }
+
+    fn write_metadata(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names = text::quote_all(self.metadata.iter().map(String::as_str));
+        writeln!(f, "metadata that differs: {names}")?;
+        let mut rows = Vec::new();
+        for (subject, sides) in &self.metadata_changes {
+            for (mark, side) in ["-", "+"].into_iter().zip(sides) {
+                if let Some(description) = side {
+                    rows.push([format!("{mark} {subject}"), description.clone()]);
+                }
+            }
+        }
         table::write(f, 2, &rows)
     }
 

@@ -15,6 +15,7 @@ use tflc_quant::Recipe;
 
 use super::{Contents, InspectOptions, layers};
 use crate::arena::ArenaReport;
+use crate::metadata::MetadataSummary;
 use crate::signature::{NamedTensor, SignatureSummary};
 use crate::{Error, Model, Monitor, PointerBits, Result, advice, text};
 
@@ -27,6 +28,7 @@ pub struct Summary {
     /// Absent for a folder.
     size_bytes: Option<u64>,
     signatures: Vec<SignatureSummary>,
+    metadata: Option<MetadataSummary>,
     #[serde(flatten)]
     source_operators: SourceOperators,
     /// The source model's nodes that cannot be converted.
@@ -64,6 +66,7 @@ impl Summary {
             format: "TFLite",
             size_bytes: file_size(model),
             signatures: Vec::new(),
+            metadata: None,
             source_operators: SourceOperators {
                 framework: "TensorFlow",
                 counts: OperatorCounts::new(),
@@ -101,6 +104,7 @@ impl Summary {
             }
         }
         self.signatures = SignatureSummary::all_of(&module);
+        self.metadata = MetadataSummary::of(&module);
         self.contents = Some(Contents::of_file(&module, bytes));
         Ok(())
     }
@@ -218,6 +222,13 @@ impl fmt::Display for Summary {
         for signature in &self.signatures {
             writeln!(f, "signature {}", text::escape(&signature.key))?;
             signature.write_tensors(f, usize::MAX)?;
+        }
+        if let Some(metadata) = &self.metadata {
+            metadata.fmt(f)?;
+            for obstacle in &metadata.obstacles {
+                // The advice is about flags of `convert`.
+                writeln!(f, "  {}", obstacle.lines().next().unwrap_or_default())?;
+            }
         }
         if !self.source_operators.counts.is_empty() {
             self.write_source_operators(f)?;

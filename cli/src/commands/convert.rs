@@ -14,6 +14,7 @@ Examples:
   tflc convert model.pb -o model.tflite --input-node image=1x224x224x3 --output-node logits
   tflc convert model.pb -o model.tflite --quantize int8 --calibration samples.npz
   tflc convert model.pb -o model.tflite --quantize int8 --calibration photos/ --mean 0 --std 255
+  tflc convert model.pb -o model.tflite --metadata --mean 0 --std 255 --class-names labels.txt
   tflc convert float.tflite -o model.tflite -o model.cc --target micro --io-type int8 \\
       --quantize int8 --calibration samples.npz";
 
@@ -40,7 +41,8 @@ pub struct Args {
     data_options: DataOptions,
 }
 
-pub fn run(args: Args, console: &Console) -> Result<Outcome> {
+pub fn run(mut args: Args, console: &Console) -> Result<Outcome> {
+    args.options.image_options = args.data_options.clone();
     let start = Instant::now();
     let model = Model::open(&args.model, &args.model_options)?;
     let calibration = open_optional_data(args.calibration.as_deref(), &args.data_options)?;

@@ -5,7 +5,7 @@
 use crate::graphs::{ECHO, FLOAT, constant, with_tiny_graphs};
 use crate::sandbox::{Sandbox, assert_says, floats, items, npy, number};
 
-const CHECK: &str = "check out.tflite --reference echo.pbtxt --data x.npy";
+const CHECK: &str = "check out.tflite --reference exact.pbtxt --data x.npy";
 
 /// The reference picks 0, 0, 1, 1, 2, 2, 2, 0. The candidate adds 0.5 to class 1, so that it picks
 /// that for the samples 1, 5 and 7.
@@ -33,6 +33,7 @@ fn shifted(offsets: &[f32], op: &str) -> String {
 
 fn with_biased_model(input_shape: &str) -> Sandbox {
     let sandbox = with_tiny_graphs();
+    sandbox.write("exact.pbtxt", shifted(&[0.0], "Identity"));
     sandbox.write("biased.pbtxt", shifted(&[0.0, 0.5, 0.0], "Identity"));
     sandbox.convert(&format!("biased.pbtxt --input-node x={input_shape}"));
     sandbox.write("x.npy", floats(&[8, 3], SCORES.as_flattened()));
@@ -104,7 +105,7 @@ fn fewer_samples_keep_their_own_labels() {
 
 #[test]
 fn subfolders_are_classes_in_sorted_order_or_by_name() {
-    let check = "check out.tflite --reference echo.pbtxt --data set --max-accuracy-drop 20";
+    let check = "check out.tflite --reference exact.pbtxt --data set --max-accuracy-drop 20";
     let sandbox = with_biased_model("1x3");
     write_class_folders(&sandbox, ["Zebra", "ant", "bee"]);
     assert_two_lost_and_one_gained(&sandbox.json(check));
@@ -120,7 +121,7 @@ fn subfolders_are_classes_in_sorted_order_or_by_name() {
 fn subfolders_that_are_no_classes_stop_only_a_budget() {
     let sandbox = with_biased_model("1x3");
     write_class_folders(&sandbox, ["day", "night", "night"]);
-    let check = "check out.tflite --reference echo.pbtxt --data set --min-sqnr none";
+    let check = "check out.tflite --reference exact.pbtxt --data set --min-sqnr none";
     assert!(sandbox.json(check)["accuracy"].is_null());
     let cause = "the data has 2 subfolders, but the model has 3 classes";
     sandbox.expect_error(&format!("{check} --max-accuracy-drop 1"), cause);
@@ -166,7 +167,7 @@ fn a_single_sigmoid_or_logit_is_a_classifier() {
 #[test]
 fn a_budgets_file_names_labels_relative_to_itself() {
     let sandbox = with_biased_model("1x3");
-    let budgets = "reference = '../echo.pbtxt'\ndata = '../x.npy'\nlabels = '../y.npy'\n\
+    let budgets = "reference = '../exact.pbtxt'\ndata = '../x.npy'\nlabels = '../y.npy'\n\
                    max-accuracy-drop = 10";
     sandbox.write("ci/budgets.toml", budgets);
     let printed = sandbox.expect(1, "check out.tflite --budgets ci/budgets.toml --json");
@@ -176,7 +177,7 @@ fn a_budgets_file_names_labels_relative_to_itself() {
 #[test]
 fn debug_lists_the_samples_whose_answer_changed() {
     let sandbox = with_biased_model("1x3");
-    let report = sandbox.json("debug out.tflite --reference echo.pbtxt --data x.npy");
+    let report = sandbox.json("debug out.tflite --reference exact.pbtxt --data x.npy");
     let changed = items(&report["changed_samples"]);
     let samples: Vec<f64> = changed.iter().map(|it| number(&it["sample"])).collect();
     assert_eq!(samples, [1.0, 5.0, 7.0]);
@@ -184,7 +185,7 @@ fn debug_lists_the_samples_whose_answer_changed() {
     assert_eq!(changed[1]["candidate"]["class"], 1);
 
     write_class_folders(&sandbox, ["ant", "bee", "cat"]);
-    let printed = sandbox.expect(0, "debug out.tflite --reference echo.pbtxt --data set");
+    let printed = sandbox.expect(0, "debug out.tflite --reference exact.pbtxt --data set");
     let line = printed.stdout.lines().find(|line| line.contains("5.npy"));
     let words: Vec<&str> = line.unwrap().split_whitespace().skip(1).collect();
     assert_eq!(words, ["cat", "(1.00)", "bee", "(1.40)", "cat"]);
@@ -193,7 +194,7 @@ fn debug_lists_the_samples_whose_answer_changed() {
 #[test]
 fn the_summary_has_a_row_for_each_model() {
     let sandbox = with_biased_model("1x3");
-    let budgets = "reference = 'echo.pbtxt'\ndata = 'x.npy'\nlabels = 'y.npy'\n\
+    let budgets = "reference = 'exact.pbtxt'\ndata = 'x.npy'\nlabels = 'y.npy'\n\
                    max-accuracy-drop = 10\n\
                    [[model]]\nfile = 'out.tflite'\n[[model]]\nfile = 'gone.tflite'";
     sandbox.write("budgets.toml", budgets);

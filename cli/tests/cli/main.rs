@@ -15,6 +15,7 @@ mod images;
 mod inspect;
 mod labels;
 mod library;
+mod metadata;
 mod micro;
 mod onnx_quantized;
 mod outputs;

@@ -71,6 +71,10 @@ impl ClassNames {
         Ok(Self::new(folders))
     }
 
+    pub fn as_slice(&self) -> &[String] {
+        &self.names
+    }
+
     pub fn get(&self, class: usize) -> Option<&str> {
         self.names.get(class).map(String::as_str)
     }

@@ -9,7 +9,8 @@ use std::path::Path;
 
 use picture::{Picture, Pixel};
 pub use scaling::Scaling;
-use tflc_ir::{DType, Tensor};
+use tflc_analysis::describe::TensorType;
+use tflc_ir::{DType, Tensor, Type};
 
 use super::layout::InputShape;
 use super::{ChannelOrder, DataOptions, Resize};
@@ -64,6 +65,18 @@ impl ImageLayout {
             layout.has_batch = false;
         }
         Some(layout)
+    }
+
+    pub fn of_type(ty: &Type) -> Option<Self> {
+        Self::of(&TensorType::of(ty).shape?)
+    }
+
+    pub fn is_nhwc(&self) -> bool {
+        self.has_batch && self.channel_axis == ChannelAxis::Last
+    }
+
+    pub fn has_channels_first(&self) -> bool {
+        self.channel_axis == ChannelAxis::First
     }
 
     fn batched(

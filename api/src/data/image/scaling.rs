@@ -84,12 +84,8 @@ impl Scaling {
             return Ok(Self::inferred(stated, reason, monitor));
         }
         if preprocessing::normalizes_pixels(model, module) {
-            let unchanged = Normalization {
-                mean: vec![0.0],
-                std: vec![1.0],
-            };
             let reason = "the model normalizes pixels itself";
-            return Ok(Self::inferred(unchanged, reason, monitor));
+            return Ok(Self::inferred(Normalization::unchanged(), reason, monitor));
         }
         if let Some(usual) = preprocessing::scaling_of_quantized_input(graph, input.value) {
             let reason = "the input is quantized to that range";
@@ -112,8 +108,8 @@ impl Scaling {
         let Normalization { mean, std } = normalization;
         monitor.note(&format!(
             "images get --mean {} --std {}, because {reason}",
-            comma_separated(&mean),
-            comma_separated(&std)
+            text::comma_separated(&mean),
+            text::comma_separated(&std)
         ));
         Self::Normalized {
             white: WHITE,
@@ -147,6 +143,28 @@ impl Scaling {
             ));
         }
         Ok(())
+    }
+
+    /// The same scaling for pixels from 0 to 255, with lists of one length. Integers have none.
+    pub fn to_normalization(&self) -> Option<Normalization> {
+        let Self::Normalized { white, mean, std } = self.clone() else {
+            return None;
+        };
+        let given = Normalization { mean, std };
+        let mut channels = given.mean.len().max(given.std.len());
+        if given.is_uniform() {
+            channels = 1;
+        }
+        let mut normalization = Normalization {
+            mean: Vec::new(),
+            std: Vec::new(),
+        };
+        for channel in 0..channels {
+            let (mean, std) = given.of_channel(channel);
+            normalization.mean.push(mean * (WHITE / white));
+            normalization.std.push(std * (WHITE / white));
+        }
+        Some(normalization)
     }
 
     /// The input's value for one channel of a pixel, from an image in which white is `image_white`.
@@ -188,9 +206,4 @@ fn check_units(mean: &[f32], std: &[f32]) -> Result<()> {
 
 fn is_fraction(value: &f32) -> bool {
     *value != 0.0 && value.abs() < 1.0
-}
-
-fn comma_separated(values: &[f32]) -> String {
-    let values: Vec<String> = values.iter().map(f32::to_string).collect();
-    values.join(",")
 }
