@@ -117,6 +117,7 @@ fn parse_lines(text: &str, classes: Option<usize>) -> Result<Vec<String>> {
     lines.retain(|line| !line.is_empty());
 
     if let Some(numbered) = numbered_lines(&lines) {
+        check_columns(&numbered)?;
         return place(numbered, classes);
     }
     let has_gaps = lines.len() < all_lines.len();
@@ -141,6 +142,17 @@ fn parse_lines(text: &str, classes: Option<usize>) -> Result<Vec<String>> {
         return Err(Error::usage(cause).help(help));
     }
     Ok(lines.into_iter().map(unquote).collect())
+}
+
+/// Some names have a comma, as `tench, Tinca tinca` does. If all have, it starts another column.
+fn check_columns(rows: &[Numbered]) -> Result<()> {
+    for separator in SEPARATORS {
+        if rows.iter().all(|row| row.name.contains(separator)) {
+            let cause = "it has more than two columns, and it is not clear which holds the names";
+            return Err(Error::usage(cause).help("keep only the names, one on each line"));
+        }
+    }
+    Ok(())
 }
 
 fn has_inner_gap(lines: &[&str]) -> bool {
@@ -214,8 +226,9 @@ fn number_then_space(line: &str) -> Option<Numbered> {
 }
 
 fn numbered(number: &str, name: &str) -> Option<Numbered> {
+    // Spreadsheets and pandas write whole numbers as `1.0`.
     Some(Numbered {
-        number: unquote(number).parse().ok()?,
+        number: unquote(number).trim_end_matches(".0").parse().ok()?,
         name: unquote(name),
     })
 }
@@ -262,6 +275,7 @@ mod tests {
             "1. cat\n2. sea lion\n3. dog\n",
             "2: dog\n0: cat\n1: sea lion\n",
             "id,animal\n0,cat\n1,\"sea lion\"\n2,dog\n",
+            "0.0,cat\n1.0,sea lion\n2.0,dog\n",
             "cat\t0\nsea lion\t1\ndog\t2\n",
             r#"["cat", "sea lion", "dog"]"#,
             r#"{"dog": 2, "cat": 0, "sea lion": 1}"#,
@@ -301,6 +315,7 @@ mod tests {
             ("0 a\n1 b\n1 c\n", None, "class 1 has two names"),
             ("0 a\n99999999999 b\n", None, "99999999999 is too high"),
             ("{0: 'a',\n1: 'b'}", Some(2), "it is not valid JSON"),
+            ("0,n1,a\n1,n2,b\n", Some(2), "it has more than two columns"),
             (" \n", None, "there are no class names"),
         ] {
             let message = parse(text, classes).unwrap_err().to_string();
