@@ -16,6 +16,7 @@ import time
 from pathlib import Path
 
 import keras
+import numpy as np
 import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 from harness import print_header, print_row, run_tflc
@@ -31,7 +32,13 @@ def save(name: str, folder: Path) -> None:
         return
     folder.mkdir(parents=True, exist_ok=True)
     model = getattr(keras.applications, name)(weights=None, input_shape=(224, 224, 3))
+    # Fresh biases and normalizations are neutral, and would be removed.
+    rng = np.random.default_rng(0)
+    for weight in model.weights:
+        weight.assign_add(rng.uniform(0, 0.01, weight.shape).astype(weight.dtype))
     model.save(folder / "model.keras")
+    # Normalization sees its new weights only once the model has been loaded.
+    model = keras.models.load_model(folder / "model.keras")
     with contextlib.redirect_stdout(io.StringIO()):
         model.export(str(folder / "saved_model"))
 

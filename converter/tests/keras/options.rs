@@ -6,14 +6,14 @@ use insta::assert_snapshot;
 use serde_json::json;
 use tflc_converter::Pipeline;
 use tflc_converter::import::{self, ImportOptions, InputSpec};
-use tflc_ir::{Module, Port};
+use tflc_ir::Module;
 use zip::CompressionMethod;
 
 use crate::fixtures::{convert, read, record, tests, unzip, zip};
 use crate::support::{self, has_operator};
 
 tests![
-    a_sequential_model_is_lowered_layer_by_layer,
+    layers_are_lowered_to_few_operators,
     a_cut_has_the_type_that_the_model_has_there,
     a_layer_in_a_nested_model_can_be_named,
     a_constant_replaces_an_input,
@@ -36,14 +36,28 @@ fn input(name: &str, shape: Option<&[usize]>) -> InputSpec {
 fn ports(module: &Module) -> Vec<String> {
     let graph = module.graph(module.signatures[0].graph);
     let ports = graph.inputs().iter().chain(graph.outputs());
-    let describe = |port: &Port| format!("{} {}", port.name, graph.shape(port.value));
-    ports.map(describe).collect()
+    ports
+        .map(|port| format!("{} {}", port.name, graph.shape(port.value)))
+        .collect()
 }
 
-fn a_sequential_model_is_lowered_layer_by_layer() {
-    let file = import::parse(read(SEQUENTIAL).into()).unwrap();
-    let imported = Pipeline::default().import(&file, &ImportOptions::default());
-    assert_snapshot!("sequential", imported.unwrap().module);
+/// The IR of the part of a model that one output needs.
+fn lowered(path: &str, output: &str) -> Module {
+    let options = ImportOptions {
+        outputs: vec![output.into()],
+        batch: NonZeroUsize::new(1),
+        keep_lstm_loops: true,
+        ..ImportOptions::default()
+    };
+    let file = import::parse(read(path).into()).unwrap();
+    Pipeline::default().import(&file, &options).unwrap().module
+}
+
+fn layers_are_lowered_to_few_operators() {
+    assert_snapshot!("sequential", lowered(SEQUENTIAL, "logits"));
+    assert_snapshot!("gru", lowered("recurrent_3_16/model.keras", "gru"));
+    let attention = lowered("attention_3_16/model.keras", "multi_head_attention");
+    assert_snapshot!("attention", attention);
 }
 
 fn a_cut_has_the_type_that_the_model_has_there() {

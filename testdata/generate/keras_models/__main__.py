@@ -16,41 +16,12 @@ import sys
 import tempfile
 import traceback
 import warnings
-import zipfile
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from . import functions, layers, old_files, optimized, sequences, structure  # noqa: F401
 from .case import RECIPES, Case, Recipe
-
-
-def describe(array: Any) -> dict[str, Any]:
-    array = np.asarray(array)
-    values = array.ravel().tolist()
-    dtype = array.dtype.name
-    if array.dtype.kind in "UO":
-        dtype = "string"
-        values = [value.decode() if isinstance(value, bytes) else value for value in values]
-    elif array.dtype.kind == "f":
-        dtype = "float32"
-        values = [float(f"{value:.7g}") for value in values]
-    return {"dtype": dtype, "shape": array.shape, "values": values}
-
-
-def output_names(model: Any) -> list[str]:
-    """Keras 2 numbers the outputs that come from one layer, and Keras 3 repeats its name."""
-    names: list[str] = []
-    for output in model.outputs:
-        layer = output._keras_history[0].name
-        name = layer
-        count = 0
-        while name in names:
-            count += 1
-            name = f"{layer}_{count}"
-        names.append(name)
-    return names
+from .recording import describe_call, update_archive
 
 
 def record_calls(case: Case, model: Any) -> str:
@@ -60,15 +31,7 @@ def record_calls(case: Case, model: Any) -> str:
     for _ in range(case.call_count):
         tensors = [tf.constant(sample) for sample in case.samples]
         results = model(tensors if len(tensors) > 1 else tensors[0], training=False)
-        names = [tensor._keras_history[0].name for tensor in case.inputs]
-        outputs = map(describe, tf.nest.flatten(results))
-        calls.append(
-            {
-                "signature": "serving_default",
-                "inputs": dict(zip(names, map(describe, case.samples), strict=True)),
-                "outputs": dict(zip(output_names(model), outputs, strict=True)),
-            }
-        )
+        calls.append(describe_call(model, case.samples, tf.nest.flatten(results)))
     return json.dumps({"calls": calls}, allow_nan=False)
 
 
@@ -77,7 +40,7 @@ def record(recipe: Recipe, case: Case, suffixes: tuple[str, ...]) -> dict[str, b
     case.keras.utils.set_random_seed(0)
     model = recipe.build(case)
     if isinstance(model, list):
-        outputs = []
+        outputs: list[Any] = []
         for output in model:
             outputs.extend(output if isinstance(output, (list, tuple)) else [output])
         model = case.keras.Model(case.inputs if len(case.inputs) > 1 else case.inputs[0], outputs)
@@ -109,9 +72,6 @@ def main() -> int:
     major, minor = map(int, keras.__version__.split(".")[:2])
 
     members = {}
-    if options.archive.exists():
-        with zipfile.ZipFile(options.archive) as archive:
-            members = {name: archive.read(name) for name in archive.namelist()}
     failures = 0
     for recipe in RECIPES:
         name = f"{recipe.build.__name__}_{major}_{minor}"
@@ -127,9 +87,7 @@ def main() -> int:
             failures += 1
             continue
         members.update({f"{name}/{file}": content for file, content in files.items()})
-    with zipfile.ZipFile(options.archive, "w") as archive:
-        for name, content in sorted(members.items()):
-            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, 9)
+    update_archive(options.archive, members)
     return int(failures > 0)
 
 

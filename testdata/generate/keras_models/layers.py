@@ -23,7 +23,8 @@ def activations(c: Case) -> Any:
     layers += [L.PReLU(), L.PReLU(shared_axes=[1]), L.Softmax(), L.Softmax(1), L.Softmax([1, 2])]
     layers.append(L.Dense(2, activation=L.LeakyReLU(0.15)))
     if not c.is_keras_3:
-        layers.append(L.ThresholdedReLU(0.6))
+        # Keras 3 does not save the weights of an activation.
+        layers += [L.Dense(2, activation=L.PReLU()), L.ThresholdedReLU(0.6)]
     return [layer(x) for layer in layers]
 
 
@@ -39,7 +40,7 @@ def dense(c: Case) -> Any:
         L.EinsumDense("...c,cd->...d", 3, bias_axes="d")(x),
         L.EinsumDense("ab...,bc->ac...", 2, bias_axes="c")(x),
         L.Embedding(6, 3)(c.tokens()),
-        L.Embedding(6, 2)(c.given(np.array([[1, 5], [0, 2]], "float32"))),
+        L.Embedding(6, 2)(c.given(np.array([[1, 5], [0, -2 if c.is_keras_3 else 2]], "float32"))),
         L.SpectralNormalization(L.Dense(2))(x),
         L.Identity()(x),
     ]

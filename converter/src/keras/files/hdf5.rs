@@ -45,7 +45,10 @@ pub fn join(group: &str, member: &str) -> String {
 impl Hdf5 {
     pub fn read(bytes: &Bytes) -> Result<Self> {
         let budget = max_decoded_bytes(bytes.len());
-        let options = OpenOptions::default().with_max_read_bytes(budget as usize);
+        let options = OpenOptions::default()
+            .with_max_read_bytes(budget as usize)
+            .with_max_chunk_bytes(budget as usize)
+            .with_max_object_header_bytes(bytes.len());
         let file = Hdf5File::from_owner(bytes.clone(), options).map_err(damaged)?;
         let expected = file.superblock().eof_address;
         if expected > bytes.len() as u64 {

@@ -1,7 +1,7 @@
 //! Activations: by name in another layer's config, as layers, and as functions.
 
 use tflc_ir::Op;
-use tflc_ir::op::{Reduce, Unary};
+use tflc_ir::op::{Binary, Reduce, Unary};
 
 use crate::builder::Result;
 use crate::builder::expr::Val;
@@ -17,6 +17,9 @@ use crate::keras::release::Release;
 
 /// What Keras puts in the place of a masked logit.
 const MASKED_LOGIT: f64 = -1e9;
+
+/// The key of the weights of a PReLU that is another layer's activation.
+pub const ACTIVATION_SLOPES: &str = "activation/alpha";
 
 pub const TABLE: &[Lowering] = &[
     one("Activation", |call| activate(call, call.input())).keeps_mask(),
@@ -34,6 +37,9 @@ pub const TABLE: &[Lowering] = &[
 /// Applies the layer's `activation`, with the fake quantization that QAT has put around it.
 pub fn activate<'a>(call: Call<'a>, x: Val<'a>) -> Result<Val<'a>> {
     let activation = call.json("activation");
+    if let Some(slopes) = call.optional_weight(ACTIVATION_SLOPES) {
+        return Ok(x.binary(Binary::Prelu, slopes));
+    }
     let Some(wrapper) = call.wrapper else {
         return apply(activation, x, call.release);
     };
@@ -182,7 +188,7 @@ pub fn sparsemax(x: Val) -> Result<Val> {
 
 fn prelu(call: Call) -> Result<Val> {
     let slopes = call.weight("alpha");
-    Ok(call.floats().binary(tflc_ir::op::Binary::Prelu, slopes))
+    Ok(call.floats().binary(Binary::Prelu, slopes))
 }
 
 /// Applies a function of the last axis along `axes`, taken together.

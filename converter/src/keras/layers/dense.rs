@@ -54,7 +54,13 @@ fn embedding(call: Call) -> Result<Vec<Masked>> {
     let table = call.weight("embeddings");
     expect_size(call, "output_dim", table, 1)?;
     let mask = call.get("mask_zero", false).then(|| ids.not_equal(0));
-    let vectors = table.gather(ids.to_i32_or_i64(), 0);
+    let mut rows = ids.to_i32_or_i64();
+    if call.release.is_keras_3() {
+        // Keras 3 counts a negative id from the end, where Keras 2 and GATHER fail.
+        let wrapped = rows + table.static_size(0, "table")?;
+        rows = wrapped.when(rows.less(0), rows);
+    }
+    let vectors = table.gather(rows, 0);
     Ok(vec![Masked::new(vectors, mask)])
 }
 

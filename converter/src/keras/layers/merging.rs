@@ -1,7 +1,7 @@
 //! The layers that combine several inputs.
 //!
-//! In Keras 2, a step of the result is valid if it is valid in all inputs that have a mask. Keras 3.0
-//! to 3.3 drop the masks. From 3.4 on, a step is valid if it is valid in any input.
+//! In Keras 2, a step of the result is valid if it is valid in all inputs that have a mask. Keras
+//! 3.0 to 3.3 drop the masks. From 3.4 on, a step is valid if it is valid in any input.
 
 use tflc_ir::op::Reduce;
 use tflc_ir::{DType, ensure};

@@ -1,8 +1,9 @@
 //! Lowers Keras's layers. Each file has a table of [`Lowering`]s, by the name of the class.
 
 pub mod activation;
-pub mod attention;
+mod attention;
 pub mod audio;
+mod bidirectional;
 mod cells;
 pub mod convolution;
 mod dense;
@@ -10,12 +11,14 @@ pub mod features;
 pub mod images;
 mod lookup;
 mod merging;
+mod multi_head;
 pub mod normalization;
 pub mod pooling;
 mod recurrent;
 mod regularization;
 pub mod reshaping;
 mod scan;
+mod stateful;
 mod wrappers;
 
 use super::lowering::Lowering;
@@ -24,12 +27,14 @@ pub const TABLES: &[&[Lowering]] = &[
     activation::TABLE,
     attention::TABLE,
     audio::TABLE,
+    bidirectional::TABLE,
     convolution::TABLE,
     dense::TABLE,
     features::TABLE,
     images::TABLE,
     lookup::TABLE,
     merging::TABLE,
+    multi_head::TABLE,
     normalization::TABLE,
     pooling::TABLE,
     recurrent::TABLE,

@@ -1,23 +1,22 @@
 //! The recurrent layers: their direction, initial state, masks, and state between calls.
 
-use tflc_ir::{DType, Shape, Tensor, Type, ValueId, ensure};
+use tflc_ir::{DType, ValueId, ensure};
 
 use super::cells::{Cell, state_count};
 use super::scan::{self, Scan};
+use super::stateful;
 use crate::builder::Result;
 use crate::builder::blockers::{self, Failure};
 use crate::builder::expr::Val;
 use crate::builder::module::FrontEnd;
 use crate::builder::ops::movement::reverse;
 use crate::builder::ops::window::Layout;
-use crate::builder::state::VariableId;
 use crate::keras::call::{Call, Invocation, Masked, Site, needs_keras, unmasked};
 use crate::keras::lowering::{Lowering, many, walking};
 use crate::keras::model::{Arguments, Layer};
 use crate::keras::walk::Walker;
-use crate::refusal::{Need, Refusal};
 
-const PARAMETERS: &str = "x|inputs|sequences initial_state mask training";
+pub const PARAMETERS: &str = "x|inputs|sequences initial_state mask training";
 const TRAINING_ONLY: &str =
     "unit_forget_bias implementation kernel_size use_cudnn num_constants rank";
 
@@ -28,7 +27,6 @@ pub const TABLE: &[Lowering] = &[
     )
     .takes(PARAMETERS)
     .ignores(TRAINING_ONLY),
-    walking("Bidirectional", bidirectional).takes(PARAMETERS),
     many("SimpleRNNCell GRUCell LSTMCell", single_step)
         .takes("x|inputs|sequence states training")
         .ignores(TRAINING_ONLY),
@@ -38,16 +36,16 @@ pub const TABLE: &[Lowering] = &[
 ];
 
 /// What a recurrent layer is called with.
-struct Inputs {
-    sequence: Masked,
-    state: Vec<ValueId>,
+pub struct Inputs {
+    pub sequence: Masked,
+    pub state: Vec<ValueId>,
     /// Whether the steps see the sequence's mask, which the output gets in any case.
-    uses_mask: bool,
+    pub uses_mask: bool,
 }
 
 impl Inputs {
     /// Keras 2 appends the initial state to the inputs.
-    fn of(site: &Site) -> Result<Self> {
+    pub fn of(site: &Site) -> Result<Self> {
         let mut operands = site.operands_in("x");
         ensure!(!operands.is_empty(), "it has no input");
         let tensor = operands.remove(0).tensor;
@@ -93,7 +91,7 @@ fn recurrent_layer(walker: &mut Walker, site: &Site) -> blockers::Result<Vec<Mas
 }
 
 /// Returns the output, and then the final state if the layer is set to return it.
-fn run_layer(
+pub fn run_layer(
     walker: &mut Walker,
     site: &Site,
     inputs: Inputs,
@@ -118,11 +116,7 @@ fn run_layer(
     })?;
     let mut variables = Vec::new();
     if site.get("stateful", false) {
-        variables = state_variables(walker, site, &scan)?;
-        if scan.state.is_empty() {
-            let reads = variables.iter().map(|&id| walker.module.read_variable(id));
-            scan.state = reads.collect::<blockers::Result<_>>()?;
-        }
+        variables = stateful::resume(walker, site, &mut scan)?;
     }
     let scanned = run_cells(walker, site, scan)?;
     for (&variable, &value) in variables.iter().zip(&scanned.state) {
@@ -149,7 +143,7 @@ fn run_layer(
 }
 
 /// The cells of a layer, from the bottom up. `LSTM` and its kin have their cell's settings.
-fn cells_of(layer: &Layer) -> Vec<&Layer> {
+pub fn cells_of(layer: &Layer) -> Vec<&Layer> {
     let mut cells = layer.tree();
     cells.retain(|cell| cell.inner.is_empty());
     cells
@@ -170,7 +164,7 @@ fn with_cell<T>(
     with_inner(site, layer, function)
 }
 
-fn with_inner<T>(
+pub fn with_inner<T>(
     site: &Site,
     layer: &Layer,
     function: impl FnOnce(&Site) -> blockers::Result<T>,
@@ -208,51 +202,6 @@ fn run_cells(walker: &mut Walker, site: &Site, mut scan: Scan) -> blockers::Resu
         output: scan.sequence,
         state,
     })
-}
-
-/// The variables that hold a stateful layer's state between calls. They start as zeros.
-fn state_variables(
-    walker: &mut Walker,
-    site: &Site,
-    scan: &Scan,
-) -> blockers::Result<Vec<VariableId>> {
-    if let Some(variables) = walker.variables.get(&std::ptr::from_ref(site.layer)) {
-        return Ok(variables.clone());
-    }
-    let mut variables = Vec::new();
-    for cell in cells_of(site.layer) {
-        let invocation = Invocation {
-            layer: cell,
-            ..**site
-        };
-        let cell_site = Site::new(invocation, site.release, PARAMETERS)?;
-        let shape = cell_site.formula(walker.builder(), |call| state_shape(call, scan))?;
-        let needs_shape = Refusal::needs(Need::Shape, scan.sequence, "input, to keep a state");
-        let zeros = Tensor::full(DType::F32, &shape.sizes().ok_or(needs_shape)?, 0.0)?;
-        for _ in 0..state_count(&cell.class) {
-            let name = format!(
-                "{}/state_{}_{}",
-                site.name,
-                walker.variables.len(),
-                variables.len()
-            );
-            let state = &mut walker.module.state;
-            let id = state.declare_variable(name, Type::new(DType::F32, shape.clone()));
-            state.set_initial_value(id, Some(zeros.clone()));
-            variables.push(id);
-        }
-    }
-    walker.variables.insert(site.layer, variables.clone());
-    Ok(variables)
-}
-
-fn state_shape(call: Call, scan: &Scan) -> Result<Shape> {
-    let cell = Cell::new(call)?;
-    let mut x = call.cx.value(scan.sequence);
-    if call.layer.class.starts_with("Conv") {
-        x = cell.project(x)?;
-    }
-    Ok(cell.zero_state(x)?.shape())
 }
 
 fn swap_leading_axes(x: Val) -> Result<Val> {
@@ -293,53 +242,4 @@ fn move_state_channels(call: Call, state: &[ValueId], to_end: bool) -> Result<Ve
         moved.push(move_channels(call, call.cx.value(tensor).to_f32(), 1, to_end)?.id);
     }
     Ok(moved)
-}
-
-/// The results are the merged output or both outputs, and then the states of both directions.
-fn bidirectional(walker: &mut Walker, site: &Site) -> blockers::Result<Vec<Masked>> {
-    let inputs = Inputs::of(site)?;
-    let (forward_state, backward_state) = inputs.state.split_at(inputs.state.len() / 2);
-    let returns_sequence = site.layer.inner[0].flag("return_sequences", false);
-    // Except in stand-alone Keras, the masked steps of a sequence are zeros.
-    let has_zero_output = returns_sequence && !site.release.is_stand_alone;
-    let mut outputs = Vec::new();
-    let mut states = Vec::new();
-    for (layer, state) in site.layer.inner.iter().zip([forward_state, backward_state]) {
-        let own = Inputs {
-            state: state.to_vec(),
-            ..inputs
-        };
-        let mut results = with_inner(site, layer, |direction| {
-            direction.json("zero_output_for_mask");
-            run_layer(walker, direction, own, has_zero_output)
-        })?;
-        outputs.push(results.remove(0));
-        states.extend(results);
-    }
-    let mut results = site.formula(walker.builder(), |call| merge_directions(call, &outputs))?;
-    results.extend(states);
-    Ok(results)
-}
-
-fn merge_directions(call: Call, outputs: &[Masked]) -> Result<Vec<Masked>> {
-    let layer = &call.layer.inner[0];
-    let mask = outputs[0].mask;
-    let forward = call.cx.value(outputs[0].tensor);
-    let mut backward = call.cx.value(outputs[1].tensor);
-    if layer.flag("return_sequences", false) {
-        let time_axis = i32::from(!layer.flag("time_major", false));
-        backward = reverse(backward, call.cx.ints(&[time_axis]))?;
-    }
-    let merged = match call.optional("merge_mode") {
-        None => vec![forward, backward],
-        Some("concat") => vec![call.cx.concat(&[forward, backward], -1)],
-        Some("sum") => vec![forward + backward],
-        Some("mul") => vec![forward * backward],
-        Some("ave") => vec![(forward + backward) * 0.5],
-        Some(_) => return Err(call.unsupported_value("merge_mode")),
-    };
-    Ok(merged
-        .iter()
-        .map(|y| Masked { tensor: y.id, mask })
-        .collect())
 }

@@ -1,5 +1,6 @@
 //! The weights that each class of layer creates.
 
+use crate::keras::layers::activation::ACTIVATION_SLOPES;
 use crate::keras::model::{Kind, Layer};
 use crate::keras::qat::{self, range_keys};
 use crate::keras::release::Release;
@@ -181,6 +182,11 @@ fn created_by(layer: &Layer, release: Release) -> Vec<Slot> {
             return cell("", has_bias);
         }
         _ => {}
+    }
+    if layer.setting("activation")["class_name"] == "PReLU" {
+        let group = "activation";
+        let slopes = Slot::new(ACTIVATION_SLOPES, true);
+        slots.0.push(Slot { group, ..slopes });
     }
     slots.0
 }
