@@ -131,6 +131,7 @@ impl From<QuantError> for Error {
             NoSamples | BadStatistics(_) | OtherModel => ErrorKind::Data,
             MixedNeedsGoal
             | SizeNeedsMixed
+            | Int16OnGpu
             | MixedNeedsSamples
             | FloorNeedsSamples
             | MethodCannotRun { .. }

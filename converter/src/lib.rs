@@ -32,6 +32,7 @@ mod tflite;
 pub use error::Error;
 pub use onnx::lowered_operators as lowered_onnx_operators;
 pub use passes::fuse::{Declined, explain as explain_fusions};
+pub use passes::int32_ports::narrow_ports;
 pub use passes::layout::MovedPorts;
 pub use pipeline::{Phase, Pipeline};
 pub use tensorflow::ops::lowered_operators;

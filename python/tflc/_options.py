@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeAlias, TypedDict
 Path: TypeAlias = str | os.PathLike[str]
 ErrorKind: TypeAlias = Literal["usage", "model", "data", "io", "cancelled", "goal_missed"]
 IoType: TypeAlias = Literal["float32", "int8", "uint8", "int16"]
-Target: TypeAlias = Literal["litert", "micro", "ethos-u"]
+Target: TypeAlias = Literal["litert", "micro", "ethos-u", "gpu"]
 Mode: TypeAlias = Literal[
     "none",
     "fp16",
@@ -72,6 +72,7 @@ class ConvertOptions(GoalOptions, total=False):
     no_offline_plan: bool
     allow_custom_ops: bool
     allow_flex_ops: bool
+    int32_io: bool
     metadata: bool
     class_names: Path
     vocabulary: Path

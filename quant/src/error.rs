@@ -71,6 +71,11 @@ pub enum QuantError {
     )]
     SizeNeedsMixed,
     #[error(
+        "LiteRT's GPU delegate has no layers with int16 activations\n\
+         help: give --quantize dynamic, whose file is as small, or --quantize fp16"
+    )]
+    Int16OnGpu,
+    #[error(
         "--min-sqnr needs samples to measure the model on\n\
          help: give typical inputs with --calibration, or leave out --min-sqnr"
     )]

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use tflc_ir::Module;
+use tflc_ir::contract::Target;
 use tflc_runtime::Samples;
 
 use crate::plan::Plan;
@@ -111,6 +112,9 @@ pub(crate) fn check_recipe(recipe: &Recipe) -> Result<()> {
                 rule.describe()
             )));
         }
+    }
+    if recipe.target == Target::Gpu && recipe.mode == Some(Mode::Int16x8) {
+        return Err(QuantError::Int16OnGpu);
     }
     let is_mixed = recipe.mode == Some(Mode::Mixed);
     if is_mixed && recipe.wanted_sqnr().is_none() && recipe.max_size.is_none() {

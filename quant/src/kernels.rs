@@ -88,6 +88,8 @@ impl Kernels {
         let int8 = Scheme::Integer(IntType::Int8, format);
         let int16 = Scheme::Integer(IntType::Int16, format);
         match wanted.int() {
+            // The GPU delegate dequantizes a layer's own weights, but few that DEQUANTIZE supplies.
+            None if self.platform.target == Target::Gpu => vec![Scheme::Dynamic(format)],
             None if is_lookup(&node.op) => vec![Scheme::Dynamic(format), weight_only],
             None => vec![wanted, weight_only],
             // Whoever asks for 16 bits loses less by float than by 8 bits.
@@ -101,6 +103,9 @@ impl Kernels {
 
     fn runs(self, site: Site, scheme: Scheme) -> bool {
         let Site { graph, node } = site;
+        if self.platform.target == Target::Gpu && !stays_on_gpu(&node.op, scheme) {
+            return false;
+        }
         match scheme {
             Scheme::Float => true,
             Scheme::Fp16 => contract::has_plain_kernel(&Op::Dequantize, DType::F16, self.platform),
@@ -208,6 +213,26 @@ impl Kernels {
             granularity: format.grouping.into(),
         };
         contract::runs_integer_layer(site, typing, self.platform)
+    }
+}
+
+/// Whether the GPU delegate still takes an operator once it is quantized.
+fn stays_on_gpu(op: &Op, scheme: Scheme) -> bool {
+    match scheme {
+        Scheme::Float | Scheme::Fp16 => true,
+        Scheme::WeightOnly(_) => false,
+        Scheme::Dynamic(format) => {
+            contract::gpu::takes_weights(op, format.dtype(), format.grouping.into())
+        }
+        Scheme::Integer(int, format) => {
+            let weights = match int {
+                IntType::Uint8 => DType::U8,
+                _ => format.dtype(),
+            };
+            contract::gpu::takes_quantized(op, int.dtype())
+                && (!is_weighted(op)
+                    || contract::gpu::takes_weights(op, weights, format.grouping.into()))
+        }
     }
 }
 

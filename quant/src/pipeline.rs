@@ -2,6 +2,7 @@
 //! plan, and check the result on the samples.
 
 use tflc_ir::Module;
+use tflc_ir::contract::Target;
 
 use crate::job::{Calibration, Job};
 use crate::methods::{self, Candidate};
@@ -27,7 +28,8 @@ pub fn run(
     // Samples serve to measure any quantized model, but statistics only give ranges.
     let ignores_calibration = match calibration {
         Calibration::None => false,
-        Calibration::Data(_) => stays_float,
+        // For the GPU, they have shown which values overflow float16.
+        Calibration::Data(_) => stays_float && recipe.target != Target::Gpu,
         Calibration::Statistics { .. } => !recipe.needs_ranges(),
     };
     if ignores_calibration {

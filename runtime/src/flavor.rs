@@ -15,7 +15,7 @@ pub enum Kernels {
 impl Kernels {
     /// The kernels that run on a target. Ethos-U models run under TFLite Micro.
     pub fn of(target: Target) -> Self {
-        if target == Target::Litert {
+        if target.is_litert() {
             Self::Litert
         } else {
             Self::Micro

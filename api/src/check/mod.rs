@@ -15,7 +15,7 @@ use bytes::Bytes;
 pub use options::CheckOptions;
 pub use report::CheckReport;
 pub use suite::CheckSuite;
-use tflc_ir::contract::{self, Platform, Violation};
+use tflc_ir::contract::{self, Platform, Rule, Violation};
 use tflc_ir::tflite;
 use tflc_ir::{Module, Op};
 
@@ -54,7 +54,7 @@ pub fn check(
 ) -> Result<CheckReport> {
     options.validate(comparison.is_some())?;
     let mut report = check_validity(candidate, options)?;
-    let is_valid = report.passed();
+    let is_valid = !report.violations.iter().any(Violation::is_error);
     if let Some(limit) = options.max_size {
         report.record_size("max-size", report.size_bytes, limit);
     }
@@ -106,6 +106,13 @@ fn check_validity(candidate: &Model, options: &CheckOptions) -> Result<CheckRepo
     let failures = errors.map(describe_violation).collect();
     let mut report = CheckReport::new(candidate.name(), target, bytes.len() as u64);
     report.record("valid", format!("for {}", target.title()), failures);
+    if target == Target::Gpu {
+        let on_cpu = violations
+            .iter()
+            .filter(|found| found.rule == Rule::Placement);
+        let failures = on_cpu.map(describe_violation).collect();
+        report.record("on-gpu", "the GPU does all of the computation", failures);
+    }
     report.violations = violations;
     Ok(report)
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use serde::Serialize;
-use tflc_ir::contract::Violation;
+use tflc_ir::contract::{Rule, Violation};
 
 use super::junit;
 use crate::arena::ArenaReport;
@@ -139,7 +139,8 @@ impl fmt::Display for CheckReport {
             }
         }
         for violation in &self.violations {
-            if !violation.is_error() {
+            // An operator that stays on the CPU is among the failures above.
+            if !violation.is_error() && violation.rule != Rule::Placement {
                 self.write_row(f, "warn", "valid", &text::escape(&violation.to_string()))?;
             }
         }

@@ -78,7 +78,7 @@ impl<'a> Converter<'a> {
 
         // Statistics name the tensors of one form of an LSTM, so the model has to have that form.
         let would_fuse = self.settings.import_options(self.model).fuse_lstm
-            || self.settings.recipe.target != Target::Litert;
+            || self.settings.recipe.target.is_microcontroller();
         if !would_fuse
             && let Some(statistics) = &self.statistics
             && statistics.has_fused_lstm()
@@ -99,6 +99,9 @@ impl<'a> Converter<'a> {
 
     /// The second step, which legalizes the imported model for the target and quantizes it.
     pub fn finish(&mut self, mut module: Module) -> Result<Conversion> {
+        if self.settings.options.int32_io {
+            tflc_converter::narrow_ports(&mut module);
+        }
         let mut declined_fusions = None;
         if self.settings.options.explain {
             declined_fusions = Some(tflc_converter::explain_fusions(&module));

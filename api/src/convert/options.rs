@@ -95,6 +95,9 @@ options! {
         /// Flex delegate
         #[arg(long)]
         pub allow_flex_ops: bool,
+        /// Make int64 inputs and outputs int32, which the GPU has. Their values have to fit
+        #[arg(long)]
+        pub int32_io: bool,
         /// Write metadata for MediaPipe and Android Studio, with --mean and --std as the
         /// normalization of an image. The three flags below imply it
         #[arg(long, help_heading = "Metadata")]
@@ -154,6 +157,7 @@ mod tests {
             "ranges",
             "allow-custom-ops",
             "allow-flex-ops",
+            "int32-io",
             "dump-ir",
             "explain",
             "timings",

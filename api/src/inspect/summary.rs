@@ -1,5 +1,6 @@
 //! The default report of `inspect`: the signatures, the contents, and any obstacles.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use bytes::Bytes;
@@ -7,9 +8,10 @@ use serde::{Serialize, Serializer};
 use tflc_analysis::describe::TensorType;
 use tflc_converter::Pipeline;
 use tflc_converter::import::{
-    self, Blocker, ImportError, ModelFile, OperatorCounts, SourceModel, SurveyedTensor,
+    self, Blocker, ImportError, ImportOptions, ModelFile, OperatorCounts, SourceModel,
+    SurveyedTensor,
 };
-use tflc_ir::contract::Target;
+use tflc_ir::contract::{Target, Violation, gpu};
 use tflc_ir::tflite;
 use tflc_quant::Recipe;
 
@@ -36,6 +38,9 @@ pub struct Summary {
     target: Target,
     /// Why the target would not run the model.
     target_faults: Vec<String>,
+    /// The operators that the GPU delegate leaves to the CPU. Present only for that target.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cpu_operators: Option<Vec<Violation>>,
     /// For a source model, these are of its float conversion, and absent if that is blocked.
     #[serde(flatten)]
     contents: Option<Contents>,
@@ -74,6 +79,7 @@ impl Summary {
             blockers: Vec::new(),
             target: options.target,
             target_faults: Vec::new(),
+            cpu_operators: (options.target == Target::Gpu).then(Vec::new),
             contents: None,
             shows_layers: options.layers,
         };
@@ -98,11 +104,7 @@ impl Summary {
         let module = model.load_as_stored(monitor)?;
         let violations =
             tflite::file_violations(bytes.clone(), self.target.into()).map_err(Error::model)?;
-        for violation in violations {
-            if violation.is_error() {
-                self.target_faults.push(violation.to_string());
-            }
-        }
+        self.record(violations);
         self.signatures = SignatureSummary::all_of(&module);
         self.metadata = MetadataSummary::of(&module);
         self.contents = Some(Contents::of_file(&module, bytes));
@@ -116,6 +118,16 @@ impl Summary {
             match ArenaReport::of(bytes, pointer_bits) {
                 Ok(arena) => contents.set_arena(arena),
                 Err(cause) => self.target_faults.push(cause.to_string()),
+            }
+        }
+    }
+
+    fn record(&mut self, violations: Vec<Violation>) {
+        for violation in violations {
+            if violation.is_error() {
+                self.target_faults.push(violation.to_string());
+            } else if gpu::stays_on_cpu(&violation) {
+                self.cpu_operators.get_or_insert_default().push(violation);
             }
         }
     }
@@ -148,11 +160,23 @@ impl Summary {
         }
 
         // The survey has given the notes already, so this import is silent.
-        let module = model.load(&())?;
+        let import_options = ImportOptions {
+            target: self.target,
+            ..model.options.clone()
+        };
+        let module = match self.target {
+            Target::Gpu => model.import(&mut Pipeline::default(), &import_options, &())?,
+            _ => model.load(&())?,
+        };
         let mut recipe = Recipe::default();
         recipe.target = self.target;
         match Pipeline::default().legalize(module.clone(), &recipe) {
-            Ok(legalized) => self.contents = Some(Contents::of(&legalized)),
+            Ok(legalized) => {
+                if self.target == Target::Gpu {
+                    self.record(gpu::violations(&legalized, &BTreeMap::new()));
+                }
+                self.contents = Some(Contents::of(&legalized));
+            }
             Err(fault) => {
                 self.contents = Some(Contents::of(&module));
                 let fault = advice::refer_to_convert(&fault.to_string());
@@ -180,6 +204,12 @@ impl Summary {
         if !self.blockers.is_empty() {
             let error = ImportError::Blocked(self.blockers.clone()).to_string();
             return writeln!(f, "blocked: {}", advice::refer_to_convert(&error));
+        }
+        for operator in self.cpu_operators.iter().flatten() {
+            writeln!(f, "{}", text::escape(&operator.to_string()))?;
+        }
+        if self.cpu_operators == Some(Vec::new()) && self.target_faults.is_empty() {
+            writeln!(f, "no operator stays on the CPU")?;
         }
         let target = self.target.title();
         for fault in &self.target_faults {

@@ -19,8 +19,8 @@ options! {
         /// use)
         #[arg(long = "input-node", value_name = "NAME[=SHAPE]")]
         pub inputs: Vec<Input>,
-        /// Fix the first dimension of every input where it is dynamic (default: 1 for micro and
-        /// ethos-u, and otherwise it stays dynamic)
+        /// Fix the first dimension of every input where it is dynamic (default: 1 for micro,
+        /// ethos-u and gpu, and otherwise it stays dynamic)
         #[arg(long, value_name = "N")]
         pub batch: Option<NonZeroUsize>,
         /// Whether channels-first inputs and outputs keep their layout, or get their channels last.

@@ -9,6 +9,7 @@ mod data;
 mod debug;
 mod diff;
 mod faults;
+mod gpu;
 mod graphs;
 mod help;
 mod images;

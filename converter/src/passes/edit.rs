@@ -3,7 +3,7 @@
 //! Unlike the builder, these functions take the result's type from their caller. They never infer
 //! a type, fold a constant, or drop a node that does nothing.
 
-use tflc_ir::contract::{self, Platform, Site};
+use tflc_ir::contract::{self, Platform, Site, Target};
 use tflc_ir::op::Binary;
 use tflc_ir::{DType, Graph, NodeId, Op, Origin, Shape, Tensor, Type, ValueId};
 
@@ -70,6 +70,14 @@ pub fn reshape_to(graph: &mut Graph, value: ValueId, ty: Type) -> Option<ValueId
 
 /// Copies `value` into a buffer of its own, which a RESHAPE does not guarantee.
 pub fn unshared_copy(graph: &mut Graph, value: ValueId, platform: Platform) -> Option<ValueId> {
+    // The GPU delegate transposes only matrices and higher, and takes no tensor twice in MAXIMUM.
+    if platform.target == Target::Gpu && graph.shape(value).rank() < Some(2) {
+        let ty = graph.ty(value).clone();
+        let row_type = ty.with_shape(Shape::fixed(&[1, ty.shape.elements()?]));
+        let row = reshape_to(graph, value, row_type)?;
+        let copy = unshared_copy(graph, row, platform)?;
+        return reshape_to(graph, copy, ty);
+    }
     // An identity TRANSPOSE is the first choice, because XNNPACK also runs it in 8 bits.
     if let Some(rank @ 1..) = graph.shape(value).rank() {
         let order = ints(graph, 0..rank);

@@ -8,6 +8,7 @@
 //! | [`layout`] | Orders the axes of tensors so that transposes cancel |
 //! | [`decompose`] | Expands the operators that have no builtin into arithmetic |
 //! | [`legalize`] | Replaces what the target lacks by what it has |
+//! | [`float16`] | Keeps values within the range of float16, for the GPU |
 //! | [`guards`] | Works around bugs in LiteRT and XNNPACK |
 //! | [`validate`] | Checks the finished module against the target's rules |
 //! | [`memory`] | Orders the operators and plans the activations for TFLite Micro's arena |
@@ -16,8 +17,10 @@ pub mod canonicalize;
 pub mod cse;
 pub mod decompose;
 mod edit;
+pub mod float16;
 pub mod fuse;
 pub mod guards;
+pub mod int32_ports;
 pub mod layout;
 pub mod legalize;
 pub mod memory;

@@ -20,10 +20,12 @@ use tflc_ir::{Module, verify};
 use tflc_quant::{Calibration, Progress, Recipe, Summary};
 
 use crate::import::{self, ImportOptions, Imported, Layout, ModelFile};
+use crate::passes::legalize::gpu;
 use crate::passes::memory::{self, PlanLimits};
 use crate::passes::validate::validate;
 use crate::passes::{
-    self, Context, Pass, PassError, canonicalize, cse, decompose, fuse, guards, layout, legalize,
+    self, Context, Pass, PassError, canonicalize, cse, decompose, float16, fuse, guards, layout,
+    legalize,
 };
 use crate::{Error, tflite};
 
@@ -42,12 +44,13 @@ const OPTIMIZATION: &[Pass] = &[
 ];
 
 /// The passes that make a float model legal on the target.
-const LEGALIZATION: &[Pass] = &[legalize::LEGALIZE];
+const LEGALIZATION: &[Pass] = &[gpu::PREPARE, legalize::LEGALIZE, gpu::PLACE];
 
 /// The passes that follow quantization. They run for a float model too.
 const FINALIZATION: &[Pass] = &[
     decompose::FAKE_QUANT,
     legalize::QUANTIZED_NODES,
+    gpu::PLACE_QUANTIZED,
     memory::DROP_RECORDS,
     guards::GUARDS,
 ];
@@ -119,12 +122,17 @@ impl Pipeline {
     /// Returns the finished model, which is known to run on the target.
     pub fn quantize(
         &mut self,
-        module: Module,
+        mut module: Module,
         recipe: &Recipe,
         calibration: Calibration,
         progress: &Progress,
     ) -> Result<(Module, Summary), Error> {
         let start = Instant::now();
+        if recipe.target == Target::Gpu {
+            let warnings = float16::keep_in_range(&mut module, calibration, progress)?;
+            verify_after("float16", &module)?;
+            self.warnings.extend(warnings);
+        }
         let (mut module, mut summary) =
             tflc_quant::quantize(module, recipe, calibration, progress)?;
         verify_after("quantize", &module)?;

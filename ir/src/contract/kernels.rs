@@ -73,7 +73,7 @@ fn per_channel_release(
     if weights == DType::U8 {
         return None;
     }
-    let is_litert = target == Target::Litert;
+    let is_litert = target.is_litert();
     let is_dynamic_range = data == DType::F32;
     match op {
         Op::FullyConnected(_) if weights == DType::I4 && !is_litert => None,
@@ -91,7 +91,7 @@ fn per_channel_release(
 /// Whether the current release of the target combines these types of data and of weights.
 pub(super) fn takes_weights(op: &Op, data: DType, weights: DType, target: Target) -> bool {
     use DType::{F32, I4, I8, I16, U8};
-    let is_litert = target == Target::Litert;
+    let is_litert = target.is_litert();
     match (op, data, weights) {
         (Op::BatchMatMul { .. }, I16, _) => weights == I16 || (is_litert && weights == I8),
         (Op::EmbeddingLookup, ..) if data == weights => data != I4,
@@ -122,7 +122,7 @@ pub fn max_rank(op: &Op, target: Target) -> usize {
 /// The target's column of the operator table.
 pub(super) fn kernels(facts: &Facts, target: Target) -> Kernels {
     match target {
-        Target::Litert => facts.litert,
+        Target::Litert | Target::Gpu => facts.litert,
         Target::Micro => facts.micro,
         Target::EthosU => facts.ethos_u,
     }

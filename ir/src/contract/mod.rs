@@ -5,8 +5,11 @@
 //! - Before a node exists, the converter and the quantizer ask what would run. `kernels.rs`,
 //!   `quantized.rs`, `integer_limits.rs` and [`scale_limits`] answer that.
 //! - Of a finished module, [`violations`] lists what does not run. Its rules are in `rules/`.
+//!
+//! [`gpu`] adds what the GPU delegate makes of a model that LiteRT runs.
 
 mod arena;
+pub mod gpu;
 pub mod integer_kernels;
 mod integer_limits;
 mod kernels;

@@ -133,7 +133,7 @@ pub fn release_supports(site: Site, typing: Typing, platform: Platform) -> bool 
 }
 
 fn is_litert_since(platform: Platform, release: RuntimeVersion) -> bool {
-    platform.target == Target::Litert && platform.has(release)
+    platform.target.is_litert() && platform.has(release)
 }
 
 /// Whether an operator's integer kernel gives the right real values. Many kernels accept integers
@@ -163,7 +163,7 @@ fn is_basic_lstm(site: Site) -> bool {
 
 /// Whether `op` has a kernel for float data and weights with a scale for each block.
 pub(super) fn has_blockwise_kernel(op: &Op, target: Target) -> bool {
-    target == Target::Litert && matches!(op, Op::FullyConnected(_) | Op::EmbeddingLookup)
+    target.is_litert() && matches!(op, Op::FullyConnected(_) | Op::EmbeddingLookup)
 }
 
 /// Whether the kernel of `op` skips its fused activation when its weights are blockwise.

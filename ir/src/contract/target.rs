@@ -19,12 +19,24 @@ pub enum Target {
     Micro,
     /// Arm's Ethos-U55 and U65, through the Vela compiler.
     EthosU,
+    /// LiteRT with its GPU delegate.
+    Gpu,
 }
 
 impl Target {
-    const ALL: [Self; 3] = [Self::Litert, Self::Micro, Self::EthosU];
+    const ALL: [Self; 4] = [Self::Litert, Self::Micro, Self::EthosU, Self::Gpu];
     /// The targets as the command line spells them.
-    pub const NAMES: [&str; 3] = ["litert", "micro", "ethos-u"];
+    pub const NAMES: [&str; 4] = ["litert", "micro", "ethos-u", "gpu"];
+
+    /// Whether the runtime is LiteRT, with or without a delegate.
+    pub fn is_litert(self) -> bool {
+        matches!(self, Self::Litert | Self::Gpu)
+    }
+
+    /// Whether the target plans for one size of each tensor.
+    pub fn needs_static_shapes(self) -> bool {
+        self != Self::Litert
+    }
 
     /// Whether the runtime is TFLite Micro, which runs one graph with static shapes.
     pub fn is_microcontroller(self) -> bool {
@@ -37,6 +49,7 @@ impl Target {
             Self::Litert => "LiteRT",
             Self::Micro => "TFLite Micro",
             Self::EthosU => "Ethos-U",
+            Self::Gpu => "LiteRT's GPU delegate",
         }
     }
 }
@@ -74,7 +87,7 @@ impl Platform {
     }
 
     pub(crate) fn is_litert(self) -> bool {
-        self.target == Target::Litert
+        self.target.is_litert()
     }
 }
 

@@ -29,6 +29,8 @@ pub enum Rule {
     Type,
     Shape,
     Scale,
+    /// The operator runs, but on the CPU instead of the accelerator.
+    Placement,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]

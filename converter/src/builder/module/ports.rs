@@ -43,9 +43,9 @@ impl ModuleBuilder {
             fixed.check_limits()?;
             return Ok(fixed);
         }
-        // Microcontrollers need static shapes. Fixing the batch size before the translation also
-        // gives loops and variables static shapes, and lets LSTMs be fused.
-        if self.target.is_microcontroller() {
+        // Fixing the batch size before the translation also gives loops and variables static
+        // shapes, and lets LSTMs be fused.
+        if self.target.needs_static_shapes() {
             let fixed: Shape = [&[Dim::Known(1)], rest].concat().into();
             self.notes.insert(format!(
                 "the target needs static shapes, so the shape {shape} of `{name}` becomes {fixed}"

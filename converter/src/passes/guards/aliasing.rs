@@ -1,6 +1,6 @@
 //! Copies a tensor where LiteRT goes wrong if one buffer has two roles.
 
-use tflc_ir::contract::{self, Platform, Site, Target};
+use tflc_ir::contract::{self, Platform, Site};
 use tflc_ir::{Graph, Module};
 
 use crate::passes::edit::{reshape_copy, unshared_copy};
@@ -10,7 +10,7 @@ use crate::passes::edit::{reshape_copy, unshared_copy};
 /// The copy is a second reader of the operand, so XNNPACK leaves that alone. It takes the earlier
 /// position, because XNNPACK would merge a TRANSPOSE on the right of a BATCH_MATMUL away again.
 pub fn copy_repeated_operands(graph: &mut Graph, platform: Platform) {
-    if platform.target != Target::Litert {
+    if !platform.target.is_litert() {
         return;
     }
     for id in graph.schedule() {
@@ -30,7 +30,7 @@ pub fn copy_repeated_operands(graph: &mut Graph, platform: Platform) {
 
 /// Gives each output a tensor of its own that an operator writes, as LiteRT's CompiledModel needs.
 pub fn copy_shared_outputs(module: &mut Module, platform: Platform) {
-    if platform.target != Target::Litert {
+    if !platform.target.is_litert() {
         return;
     }
     for id in contract::entry_graphs(module) {

@@ -18,7 +18,7 @@ pub type Replacement = Option<Vec<ValueId>>;
 pub type Pattern = fn(&mut Legalizer, &Node) -> Replacement;
 
 /// How many patterns may build on each other.
-const MAX_DEPTH: usize = 4;
+const MAX_DEPTH: usize = 6;
 
 /// What makes a node illegal on the platform, apart from what quantization will change.
 pub fn violations(site: Site, platform: Platform) -> Vec<Violation> {
@@ -39,6 +39,8 @@ pub struct Legalizer<'a> {
     pub builder: &'a mut Builder,
     pub platform: Platform,
     patterns: fn(&Op) -> Vec<Pattern>,
+    /// What a node has to satisfy besides the platform's rules.
+    preference: fn(Site) -> bool,
     /// The nodes whose patterns are running. Meeting one of their kind again would be a cycle.
     in_progress: Vec<NodeKind>,
     warnings: Vec<Violation>,
@@ -61,9 +63,16 @@ impl<'a> Legalizer<'a> {
             builder,
             platform,
             patterns,
+            preference: |_| true,
             in_progress: Vec::new(),
             warnings: Vec::new(),
         }
+    }
+
+    /// Also replaces the legal nodes that do not satisfy `preference`.
+    pub fn preferring(mut self, preference: fn(Site) -> bool) -> Self {
+        self.preference = preference;
+        self
     }
 
     pub fn into_warnings(self) -> Vec<Violation> {
@@ -172,6 +181,7 @@ impl<'a> Legalizer<'a> {
     }
 
     fn is_legal(&self, id: NodeId) -> bool {
-        violations(self.site(id), self.platform).is_empty()
+        let site = self.site(id);
+        (self.preference)(site) && violations(site, self.platform).is_empty()
     }
 }

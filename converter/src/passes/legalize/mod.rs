@@ -11,6 +11,7 @@ pub mod dynamic_batch;
 mod element_types;
 mod emit;
 mod empty_results;
+pub mod gpu;
 mod legalizer;
 mod long_windows;
 mod matmul;
@@ -29,7 +30,7 @@ mod tests;
 mod transposes;
 
 use legalizer::{Legalizer, Pattern};
-use tflc_ir::contract::{self, Platform, Site, Target, Violation};
+use tflc_ir::contract::{self, Platform, Site, Violation};
 use tflc_ir::{Graph, Module, NodeId, Op};
 
 use super::report::{TargetError, warning_lines};
@@ -54,7 +55,7 @@ pub const QUANTIZED_NODES: Pass = Pass {
 fn legalize(module: &mut Module, context: &mut Context) -> PassResult {
     let platform = context.platform;
     let mut warnings = Vec::new();
-    if platform.target != Target::Litert {
+    if platform.target.is_microcontroller() {
         warnings.extend(dynamic_batch::set_to_one(module));
         warnings.extend(arg_indices::narrow_to_int32(module));
         for graph in &mut module.graphs {

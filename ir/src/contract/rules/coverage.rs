@@ -44,7 +44,7 @@ fn custom_operator(site: Site, code: &str, target: Target) -> Violation {
     }
     let violation = Violation::at(site, Rule::Kernel, "runs only with the Flex delegate");
     match target {
-        Target::Litert => violation.warning(),
+        Target::Litert | Target::Gpu => violation.warning(),
         _ => violation.help(leave_to_larger_runtime(target)),
     }
 }
@@ -139,7 +139,7 @@ fn gives_type(site: Site, result: &Type, target: Target) -> Option<bool> {
         Op::ArgMax(_) | Op::ArgMin(_) => {
             to == DType::I32 || (to == DType::I64 && target != Target::Micro)
         }
-        Op::Shape(_) => to == DType::I32 || (to == DType::I64 && target == Target::Litert),
+        Op::Shape(_) => to == DType::I32 || (to == DType::I64 && target.is_litert()),
         // The rule on weights has already looked at this result.
         Op::EmbeddingLookup => true,
         // These 8-bit kernels can give a result of higher precision.
@@ -186,7 +186,7 @@ pub fn version(site: Site, platform: Platform) -> Option<Violation> {
 pub fn takes_index(op: &Op, dtype: DType, target: Target) -> bool {
     match dtype {
         DType::I32 => true,
-        _ if target != Target::Litert => false,
+        _ if !target.is_litert() => false,
         DType::I64 => op.facts().int64_indices,
         DType::I16 => matches!(op, Op::Gather { .. } | Op::GatherNd | Op::TopK),
         _ => false,
@@ -214,8 +214,7 @@ pub fn bias(site: Site, Platform { target, .. }: Platform) -> Option<Violation> 
         return Some(Violation::at(site, Rule::Type, cause));
     };
     let found = bias.dtype;
-    let int16_takes_int32 =
-        target == Target::Litert && !matches!(site.op(), Op::DepthwiseConv2d(_));
+    let int16_takes_int32 = target.is_litert() && !matches!(site.op(), Op::DepthwiseConv2d(_));
     let wanted = match site.data().dtype {
         DType::I16 if found == DType::I32 && int16_takes_int32 => DType::I32,
         DType::I16 => DType::I64,
@@ -233,7 +232,7 @@ pub fn bias(site: Site, Platform { target, .. }: Platform) -> Option<Violation> 
 /// The options that a kernel refuses or, worse, ignores.
 pub fn options(site: Site, Platform { target, .. }: Platform) -> Option<Violation> {
     const BOTH_OFFSETS: &str = "aligned corners with half-pixel centres";
-    let is_litert = target == Target::Litert;
+    let is_litert = target.is_litert();
     let is_micro = target == Target::Micro;
     let lacking = match site.op() {
         Op::ResizeBilinear(resize) if resize.align_corners && resize.half_pixel_centers => {

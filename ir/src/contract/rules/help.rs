@@ -9,7 +9,7 @@ pub const CONVERT_AGAIN: &str = "pass the file through `tflc convert`, which wor
 /// The help for something that the target lacks, and that only a larger runtime has.
 pub fn leave_to_larger_runtime(target: Target) -> &'static str {
     match target {
-        Target::Litert => {
+        Target::Litert | Target::Gpu => {
             "compute this part outside the model, \
              cutting the graph with --input-node or --output-node"
         }

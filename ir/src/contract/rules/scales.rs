@@ -141,7 +141,7 @@ fn takes_granularity(
             }
             match op.facts().scales {
                 Scales::Weighted { bias, .. } => operand == Some(bias),
-                _ => target == Target::Litert && matches!(op, Op::Dequantize | Op::Quantize(_)),
+                _ => target.is_litert() && matches!(op, Op::Dequantize | Op::Quantize(_)),
             }
         }
     }
@@ -203,7 +203,7 @@ pub fn shared(site: Site, Platform { target, .. }: Platform) -> Option<Violation
     let data = site.data();
     match site.op() {
         // These kernels do rescale.
-        Op::Unary(Unary::Relu6) if target == Target::Litert => return None,
+        Op::Unary(Unary::Relu6) if target.is_litert() => return None,
         Op::Concat { .. } if data.dtype == DType::U8 || target == Target::EthosU => return None,
         Op::Unary(Unary::Neg) if target == Target::EthosU => return None,
         Op::Unary(Unary::Neg) => return negation(site),

@@ -12,7 +12,7 @@ pub fn rank(site: Site, Platform { target, .. }: Platform) -> Option<Violation> 
     }
     // A reduction's limit is XNNPACK's, which leaves computed axes to LiteRT's own kernels.
     let has_computed_axes = matches!(site.op(), Op::Reduce { .. }) && site.constant(1).is_none();
-    if target == Target::Litert && has_computed_axes {
+    if target.is_litert() && has_computed_axes {
         return None;
     }
     let runtime = target.title();
@@ -22,11 +22,11 @@ pub fn rank(site: Site, Platform { target, .. }: Platform) -> Option<Violation> 
     Some(Violation::at(site, Rule::Shape, cause).help(help))
 }
 
-/// The small runtimes plan their memory once, so they need static shapes.
+/// The small runtimes and the GPU delegate plan their memory once, so they need static shapes.
 ///
 /// A node is named only if a dynamic dimension first appears at it.
 pub fn dynamic_dimensions(site: Site, Platform { target, .. }: Platform) -> Option<Violation> {
-    if target == Target::Litert {
+    if !target.needs_static_shapes() {
         return None;
     }
     let value = first_dynamic_value(site)?;
@@ -56,7 +56,7 @@ fn first_dynamic_value(site: Site) -> Option<ValueId> {
 
 /// The small runtimes read sizes and axes when they load the model, so these have to be constants.
 pub fn computed_sizes(site: Site, Platform { target, .. }: Platform) -> Option<Violation> {
-    if target == Target::Litert || (target == Target::Micro && micro_takes_computed(site.op())) {
+    if target.is_litert() || (target == Target::Micro && micro_takes_computed(site.op())) {
         return None;
     }
     // A dynamic shape has been reported already.

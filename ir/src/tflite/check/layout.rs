@@ -28,7 +28,7 @@ pub fn header(file: &File) -> Vec<Violation> {
 pub fn buffers(file: &File, target: Target) -> Vec<Violation> {
     let tables = file.model.buffers().unwrap_or_default();
     let mut found = Vec::new();
-    if target != Target::Litert && tables.iter().any(|buffer| buffer.offset() > 1) {
+    if !target.is_litert() && tables.iter().any(|buffer| buffer.offset() > 1) {
         let cause = "buffers follow the flatbuffer, where TFLite Micro does not look";
         found.push(Violation::of_file(cause));
     }
@@ -57,7 +57,7 @@ pub fn buffers(file: &File, target: Target) -> Vec<Violation> {
 
 pub fn tensor(file: &File, table: fb::Tensor, target: Target) -> Option<Violation> {
     let cause = match target {
-        Target::Litert => refusal_by_litert(file, table)?,
+        Target::Litert | Target::Gpu => refusal_by_litert(file, table)?,
         _ if table.sparsity().is_some() => "it is sparse, which only LiteRT reads".into(),
         _ => return None,
     };
