@@ -48,6 +48,7 @@ seed() {
     onnx) seed_recorded "$corpus" testdata/{onnx_operators,pytorch}.jsonl.gz ;;
     stablehlo) seed_recorded "$corpus" testdata/stablehlo.jsonl.gz ;;
     tflite)
+        "$tflc" convert $small/model.pb -o "$corpus/array.h" --target micro >/dev/null 2>&1 || true
         for model in testdata/tflite_inputs/*/model.tflite; do
             cp "$model" "$corpus/$((count += 1))"
         done

@@ -37,7 +37,9 @@ pub fn scratch_file(name: &str, content: &[u8]) -> PathBuf {
 pub fn exercise_bytes(bytes: &[u8]) {
     if let Ok(file) = tflc_converter::import::parse(bytes.to_vec().into()) {
         let options = ImportOptions {
-            tflite_form: TfliteForm::Optimized { keep_float16: false },
+            tflite_form: TfliteForm::Optimized {
+                keep_float16: false,
+            },
             ..ImportOptions::default()
         };
         exercise(&file, &options);
