@@ -99,12 +99,13 @@ def wide_layer(name: str, image: list[int], weights: list[int], result: list[int
     window = {"strideW": stride, "strideH": stride}
     if name == "TRANSPOSE_CONV":
         inputs = [graph.constant(result), inputs[1], inputs[0], inputs[2]]
-    table, options = {
+    tables: dict[str, tuple[str, dict[str, int]]] = {
         "CONV_2D": ("Conv2D", window),
         "DEPTHWISE_CONV_2D": ("DepthwiseConv2D", {"depthMultiplier": channels // image[-1], **window}),
         "TRANSPOSE_CONV": ("TransposeConv", window),
         "FULLY_CONNECTED": ("FullyConnected", {"keepNumDims": True}),
-    }[name]
+    }
+    table, options = tables[name]
     return graph.returns(graph.op(name, inputs, int8(*result), table, **options))
 
 

@@ -64,6 +64,16 @@ def test_a_network_runs_in_its_arena_and_in_no_smaller_one(mode, tmp_path):
     assert not fits(model, size - 16)
 
 
+def test_an_int16_dense_layer_has_the_one_scale_that_cmsis_nn_takes(tmp_path):
+    report("convert", EXAMPLE / "model.pb", "-o", tmp_path / "model.tflite", "--quantize", "int16x8", *CALIBRATION)
+    model = schema.ModelT.InitFromPackedBuf((tmp_path / "model.tflite").read_bytes())
+    graph = model.subgraphs[0]
+    dense = schema.BuiltinOperator.FULLY_CONNECTED
+    [layer] = [op for op in graph.operators if model.operatorCodes[op.opcodeIndex].builtinCode == dense]
+    assert graph.tensors[layer.inputs[0]].type == schema.TensorType.INT16
+    assert len(graph.tensors[layer.inputs[1]].quantization.scale) == 1
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_another_order_and_an_offline_plan_keep_the_outputs(seed, tmp_path):
     samples = [[np.random.default_rng(index).uniform(1, 2, 300).astype(np.float32)] for index in range(2)]

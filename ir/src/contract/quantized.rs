@@ -41,12 +41,21 @@ pub fn runs_integer_layer(site: Site, typing: Typing, platform: Platform) -> boo
     }
     let takes_granularity = match typing.granularity {
         Granularity::Tensor => true,
-        Granularity::Channel => has_per_channel_kernel(op, typing.data, typing.weights, platform),
+        Granularity::Channel => {
+            has_per_channel_kernel(op, typing.data, typing.weights, platform)
+                && !cmsis_nn_needs_one_scale(op, typing.data, platform.target)
+        }
         Granularity::Block(_) => false,
     };
     takes_granularity
         && release_supports(site, typing, platform)
         && has_weighted_kernel(op, typing.data, typing.weights, platform)
+}
+
+/// Most builds of TFLite Micro for Arm have CMSIS-NN's kernels, whose FULLY_CONNECTED takes a scale
+/// for each channel only on int8 data. The reference kernel takes them, so such a file is valid.
+fn cmsis_nn_needs_one_scale(op: &Op, data: DType, target: Target) -> bool {
+    target == Target::Micro && matches!(op, Op::FullyConnected(_)) && data == DType::I16
 }
 
 /// Whether a layer runs on float data with these integer weights (dynamic-range quantization).
