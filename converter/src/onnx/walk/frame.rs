@@ -13,7 +13,7 @@ use crate::onnx::ops::Attribute;
 #[derive(Clone)]
 pub enum Item<'m> {
     Value(Value),
-    /// An int64 tensor that is computed from shapes, so that int32 can hold it.
+    /// An int64 tensor that is computed from shapes or positions, so that int32 can hold it.
     Sizes(ValueId),
     /// Weights, which are decoded only if something reads them.
     Stored(Stored<'m>),

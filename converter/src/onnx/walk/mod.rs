@@ -193,8 +193,8 @@ impl<'m> Walker<'m> {
         let gives_sizes = sizes::narrow_operands(self.builder(), site, &mut operands)?;
         let results = self.lower_plain(site, lowering, &operands)?;
         let mut items = Vec::new();
-        for result in results {
-            items.push(if gives_sizes {
+        for (index, result) in results.into_iter().enumerate() {
+            items.push(if gives_sizes || sizes::holds_positions(&site.op, index) {
                 sizes::widen_result(self.builder(), result)?
             } else {
                 result.into()

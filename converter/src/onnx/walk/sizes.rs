@@ -1,7 +1,7 @@
 //! Computes shape arithmetic in int32, where ONNX has int64.
 //!
 //! TFLite's sizes are int32, and many of its kernels lack int64. So a tensor that derives from
-//! `Shape` is held as a cast of an int32 tensor. An operator on such tensors looks through those
+//! shapes or positions is held as a cast of an int32 tensor. An operator on such tensors looks through those
 //! casts and casts its own result, and the casts that nothing reads are removed later. All other
 //! int64 tensors stay int64, because their values may need it.
 
@@ -30,10 +30,9 @@ pub fn narrow_operands(
             0..operands.len()
         }
         "Where" => 1..operands.len(),
-        "Cast" | "Expand" | "Flatten" | "Gather" | "ReduceMax" | "ReduceMin" | "ReduceProd"
-        | "Reshape" | "Slice" | "Split" | "Squeeze" | "Tile" | "Transpose" | "Unsqueeze" => {
-            0..operands.len().min(1)
-        }
+        "Cast" | "Expand" | "Flatten" | "Gather" | "GatherElements" | "GatherND" | "ReduceMax"
+        | "ReduceMin" | "ReduceProd" | "Reshape" | "Slice" | "Split" | "Squeeze" | "Tile"
+        | "Transpose" | "Unsqueeze" => 0..operands.len().min(1),
         _ => return Ok(false),
     };
     let limit = if site.op == "Mul" {
@@ -46,7 +45,7 @@ pub fn narrow_operands(
         match site.operand(index) {
             Item::Absent => {}
             _ if is_small_constant(builder, operands[index], limit) => {}
-            // The product of two ranges may not fit.
+            // The product of two ranges may not fit, nor that of a range and several constants.
             Item::Sizes(tensor) if site.op == "Mul" && !is_short_list(builder, *tensor) => {
                 return Ok(false);
             }
@@ -69,6 +68,14 @@ pub fn narrow_operands(
     }
     // A cast's result has the type that the model asks for, which may be int32.
     Ok(site.op != "Cast" || site.attributes.get("to")? == Some(DType::I64))
+}
+
+/// Whether a result holds positions along an axis, which are no larger than a size.
+pub fn holds_positions(op: &str, result: usize) -> bool {
+    matches!(
+        (op, result),
+        ("ArgMax" | "ArgMin" | "NonMaxSuppression", 0) | ("TopK", 1)
+    )
 }
 
 /// The item for a result of a node that [`narrow_operands`] has accepted.
