@@ -123,3 +123,21 @@ def shape_arithmetic(c: Case, _: str) -> list[str]:
     expanded = c.node("Expand", c.weights([1, 5, 1]), c.node("Where", is_kept, ones, wanted))
     positions = c.node("Range", c.constant(0), c.node("Squeeze", length, c.constant([0])), c.constant(1))
     return [viewed, expanded, positions, c.node("Mul", shape, c.constant(2**30))]
+
+
+@sweep("LoopOverRows", 1)
+def loop_over_rows(c: Case, _: str) -> str:
+    """As tf2onnx writes CropAndResize: the index is a vector, and bounds are sliced out of a tensor."""
+    x, rows = c.input([4, 3]), c.input([3], "int64", low=0, high=3)
+
+    def body(index: str, condition: str) -> list[str]:
+        start = c.node("Slice", rows, index, c.node("Add", index, c.constant([1])))
+        row = c.node("Slice", x, start, c.node("Add", start, c.constant([1])), c.constant([0]))
+        return [
+            c.node("Identity", condition),
+            c.node("Concat", c.node("Cast", index, to=1), c.node("Squeeze", row, c.constant([0])), axis=0),
+        ]
+
+    c.inputs[-1] = declare(rows, "int64", [None])
+    graph = c.graph(body, declare(c.name(), "int64", [1]), declare(c.name(), "bool", []))
+    return c.node("Loop", c.node("Size", rows), c.constant(True, "bool"), body=graph)

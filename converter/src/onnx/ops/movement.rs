@@ -134,22 +134,19 @@ fn slice(node: Node) -> Result<Val> {
     let cx = node.cx;
     let x = node.input(0);
     let rank = x.rank()?;
-    let starts = node.ints_or_input("starts", 1);
-    let starts = elements(starts.unwrap_or_else(|| node.input(1)), "starts")?;
-    let ends = node.ints_or_input("ends", 2);
-    let ends = elements(ends.unwrap_or_else(|| node.input(2)), "ends")?;
     let axes = match node.ints_or_input("axes", 3) {
         Some(axes) => axis_positions(axes, rank)?,
-        None => (0..starts.len().min(rank)).collect(),
+        None => {
+            let count = node.ints_or_required_input("starts", 1).length("starts")?;
+            (0..count.min(rank)).collect()
+        }
     };
+    let starts = one_for_each_axis(node.ints_or_required_input("starts", 1), &axes)?;
+    let ends = one_for_each_axis(node.ints_or_required_input("ends", 2), &axes)?;
     let steps = match node.optional_input(4) {
-        Some(steps) => elements(steps, "steps")?,
-        None => vec![cx.int(1); starts.len()],
+        Some(steps) => one_for_each_axis(steps, &axes)?,
+        None => vec![cx.int(1); axes.len()],
     };
-    ensure!(
-        [starts.len(), ends.len(), steps.len()] == [axes.len(); 3],
-        "it needs a start, an end and a step for each axis"
-    );
 
     let mut begin = vec![cx.int(0); rank];
     let mut end = vec![cx.int(0); rank];
@@ -179,6 +176,19 @@ fn slice(node: Node) -> Result<Val> {
         masks,
     };
     strided_slice(x, &spec)
+}
+
+/// The elements of a list of bounds, whose own length may be known only at run time.
+fn one_for_each_axis<'a>(mut list: Val<'a>, axes: &[usize]) -> Result<Vec<Val<'a>>> {
+    if !list.shape().is_static() {
+        list = list.reshape(&[axes.len() as i32]);
+    }
+    let bounds = elements(list, "bounds")?;
+    ensure!(
+        bounds.len() == axes.len(),
+        "it needs a start, an end and a step for each axis"
+    );
+    Ok(bounds)
 }
 
 /// Whether the channels hold each block's pixels innermost, as in PyTorch, and not outermost.

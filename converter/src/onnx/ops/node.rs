@@ -109,6 +109,12 @@ impl<'a> Node<'a> {
         }
     }
 
+    /// As [`Self::ints_or_input`], for a list that has no default.
+    pub fn ints_or_required_input(self, name: &'static str, index: usize) -> Val<'a> {
+        let list = self.ints_or_input(name, index);
+        list.unwrap_or_else(|| self.input(index))
+    }
+
     /// A number that early opsets have as an attribute, and later ones as an operand.
     pub fn float_or_input(self, name: &'static str, index: usize) -> Option<Val<'a>> {
         match self.optional(name) {

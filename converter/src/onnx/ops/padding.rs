@@ -58,8 +58,7 @@ fn listed_axes(axes: Option<Val>, rank: usize) -> Result<Vec<usize>> {
 fn pad(node: Node) -> Result<Val> {
     let x = node.input(0);
     let mode = node.choice("mode", &MODES)?;
-    let amounts = node.ints_or_input("pads", 1);
-    let amounts = elements(amounts.unwrap_or_else(|| node.input(1)), "pads")?;
+    let amounts = elements(node.ints_or_required_input("pads", 1), "pads")?;
     let fill = node.float_or_input("value", 2).unwrap_or(x.scalar(0.0));
     let axes = listed_axes(node.optional_input(3), x.rank()?)?;
     ensure!(

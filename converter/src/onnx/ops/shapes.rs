@@ -93,9 +93,7 @@ fn squeeze(node: Node) -> Result<Val> {
 
 fn unsqueeze(node: Node) -> Result<Val> {
     let mut x = node.input(0);
-    let axes = node
-        .ints_or_input("axes", 1)
-        .unwrap_or_else(|| node.input(1));
+    let axes = node.ints_or_required_input("axes", 1);
     let mut positions = axis_positions(axes, x.rank()? + axes.length("axes")?)?;
     positions.sort_unstable();
     for position in positions {

@@ -57,9 +57,11 @@ impl<'m> Walker<'m> {
         iteration: Iteration<'m>,
     ) -> Result<Step<'m>> {
         let carried_count = iteration.carried.len();
-        let index = sizes::widen_result(self.builder(), iteration.index)?;
+        let index = self.in_declared_rank(iteration.index, graph.input.first())?;
+        let index = sizes::widen_result(self.builder(), index)?;
         // The body runs only while its condition holds.
         let holds = self.builder().constant(Tensor::scalar(Bool::from(true)));
+        let holds = self.in_declared_rank(holds, graph.input.get(1))?;
         let arguments = [vec![index, holds.into()], iteration.carried].concat();
         let frame = site.nested_frame(iteration.captured);
         let mut results = self.evaluate_graph(graph, frame, arguments)?.into_iter();
@@ -68,6 +70,19 @@ impl<'m> Walker<'m> {
             carried: results.by_ref().take(carried_count).collect(),
             collected: results.collect(),
         })
+    }
+
+    /// tf2onnx declares a loop's index as a vector, and ONNX Runtime then passes one.
+    fn in_declared_rank(
+        &mut self,
+        scalar: ValueId,
+        input: Option<&ValueInfoProto>,
+    ) -> Result<ValueId> {
+        let declared = input.and_then(tensors::tensor_type).map(tensors::shape);
+        if declared.and_then(|shape| shape.rank()) == Some(1) {
+            return Ok(self.builder().reshape(scalar, &[1])?);
+        }
+        Ok(scalar)
     }
 
     pub(super) fn translate_scan(&mut self, site: &Site<'m>) -> Result<Vec<Item<'m>>> {
