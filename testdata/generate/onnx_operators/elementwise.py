@@ -5,7 +5,7 @@ from onnx import TensorProto
 
 from .case import MICROSOFT, NUMBERS, Case, sweep
 
-ACTIVATION_ATTRIBUTES = {
+ACTIVATION_ATTRIBUTES: dict[str, dict[str, float | str]] = {
     "LeakyRelu": {"alpha": 0.3},
     "Elu": {"alpha": 1.5},
     "Celu": {"alpha": 2.0},

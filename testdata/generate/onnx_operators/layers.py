@@ -29,7 +29,7 @@ def convolution(c: Case, op: str) -> str:
     c.since("Conv")
     rank, groups, inputs, outputs = c.pick([1, 2, 2, 3]), c.pick([1, 1, 2, 3]), c.between(1, 2), c.between(1, 2)
     kernel = c.several(rank, 1, 3)
-    attributes = window(c, kernel, dilates=True) | c.maybe(kernel_shape=kernel) | {"group": groups}
+    attributes: dict[str, Any] = window(c, kernel, dilates=True) | c.maybe(kernel_shape=kernel) | {"group": groups}
     shape = [groups * outputs, inputs, *kernel]
     if op == "ConvTranspose":
         shape = [groups * inputs, outputs, *kernel]

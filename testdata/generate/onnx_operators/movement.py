@@ -172,7 +172,9 @@ def by_coordinates(c: Case, op: str) -> str:
     shape = c.several(c.between(2, 4), 2, 4)
     batch = c.between(0, 1) if op == "GatherND" else 0
     sizes = shape[batch : c.between(batch + 1, len(shape))]
-    rows = np.stack(np.unravel_index(c.rng.permutation(math.prod(sizes))[:2], sizes), -1) - c.pick([0, np.array(sizes)])
+    rows = np.stack(np.unravel_index(c.rng.permutation(math.prod(sizes))[:2], sizes), -1) - c.pick([0, 1]) * np.array(
+        sizes
+    )
     indices = c.parameter(np.broadcast_to(rows, [*shape[:batch], *rows.shape]), fed=0.6)
     if op == "GatherND":
         return c.node(op, c.input(shape), indices, batch_dims=batch)
