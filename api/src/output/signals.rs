@@ -1,5 +1,6 @@
 //! Removes the drafts that have a name when Ctrl-C or SIGTERM ends the process.
 
+#[cfg(unix)]
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
