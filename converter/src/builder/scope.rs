@@ -58,6 +58,11 @@ impl Scope {
         self.constants.get(&key).copied()
     }
 
+    /// This graph's constant for `key`, if something has asked for it.
+    pub fn existing_constant(&self, key: ConstantKey) -> Option<ValueId> {
+        self.constants.get(&key).copied()
+    }
+
     /// Returns this graph's constant for `key`. `decode` is called only the first time.
     pub fn shared_constant(
         &mut self,

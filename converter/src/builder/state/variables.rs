@@ -102,6 +102,12 @@ impl State {
         Ok(results[0])
     }
 
+    /// Whether `value` is what reading the variable gave, while that still counts as a constant.
+    pub fn is_constant_value_of(&self, scope: &Scope, id: VariableId, value: ValueId) -> bool {
+        let constant = scope.existing_constant(ConstantKey::Variable(id.0));
+        !self.variable(id).is_assigned && constant == Some(value)
+    }
+
     pub fn assign_variable(
         &mut self,
         scope: &mut Scope,

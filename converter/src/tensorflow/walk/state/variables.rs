@@ -148,7 +148,14 @@ impl<'m> Walker<'m> {
             self.tensor(target)?;
             return Ok(new_value.into());
         };
+        let module = &self.module;
+        let is_unchanged = module
+            .state
+            .is_constant_value_of(&module.scope, id, new_value);
         match self.phase {
+            // Keras on JAX writes back every variable that training could update, such as a batch
+            // norm's statistics. One that gets nothing but its own value stays a constant.
+            Phase::Convert if is_unchanged => {}
             Phase::Convert => {
                 // This comes first, because only an assigned variable may start with zeros.
                 self.module.state.mark_assigned(id);
