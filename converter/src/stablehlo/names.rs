@@ -14,6 +14,17 @@ pub const MAX_NAME_BYTES: usize = 160;
 /// JAX puts a whole program with symbolic shapes into a function of this name.
 const JAX_WRAPPER: &str = "_wrapped_jax_export_main";
 
+/// Operators that prepare the operands of a JAX primitive, and are recorded under its name. They get
+/// their own, so that `Dense_0/add` is the sum and not the broadcast of the bias.
+const PREPARATIONS: &[&str] = &[
+    "broadcast_in_dim",
+    "concatenate",
+    "constant",
+    "convert",
+    "dynamic_broadcast_in_dim",
+    "reshape",
+];
+
 /// Hands out names that differ from all earlier ones.
 #[derive(Default)]
 pub struct UniqueNames {
@@ -62,7 +73,7 @@ pub fn name_operations(region: &mut Region, names: &mut UniqueNames) {
 fn preferred_name(operation: &Operation) -> String {
     let recorded = &operation.name;
     let leaf = recorded.rsplit('/').next().unwrap_or_default();
-    if !leaf.is_empty() && !is_jit(leaf) {
+    if !leaf.is_empty() && !is_jit(leaf) && !PREPARATIONS.contains(&&*operation.kind) {
         return recorded.clone();
     }
     let scope = &recorded[..recorded.len() - leaf.len()];

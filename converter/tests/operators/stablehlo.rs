@@ -22,10 +22,14 @@ const SNAPSHOTS: &[&str] = &[
     "activation/softplus",
     "conv_transpose/3_by_2_same",
     "dot/heads",
+    "flax/layer_norm",
+    "flax/residual_any_batch",
     "gather/embedding",
     "loop/scan",
+    "resize/bilinear_up",
     "scatter/add_drop",
     "sort/two_keys",
+    "text/quantized_dense",
     "window/average_same",
 ];
 

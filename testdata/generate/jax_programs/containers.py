@@ -81,6 +81,7 @@ def record_graph(function: Any, inputs: Sequence[Input], open_batch: bool = Fals
         results = tf.nest.flatten(function(*placeholders))
         outputs = [tf.identity(result, f"output_{index}") for index, result in enumerate(results)]
     with tf.compat.v1.Session(graph=graph) as session:
+        session.run([variable.initializer for variable in graph.get_collection("variables")])
         values = session.run(outputs, dict(zip(placeholders, named.values(), strict=True)))
     return record(graph.as_graph_def().SerializeToString(), named, values, **expectations)
 
@@ -89,6 +90,14 @@ def dense(x: Any) -> Any:
     """The weights are operands of the node, and TensorFlow's own operator follows it."""
     layer = jax2tf.convert(lambda x, w, b: x @ w + b, polymorphic_shapes=["b, 4", None, None])
     return tf.nn.relu(layer(x, tf.constant(weights(4, 3)), tf.constant(weights(3))))
+
+
+def written_back(x: Any) -> Any:
+    """Keras on JAX passes its variables through the program, and assigns them what comes out."""
+    scale = tf.Variable(weights(3))
+    y, state = jax2tf.convert(lambda x, scale: (x @ weights(4, 3) * scale, scale))(x, scale)
+    with tf.control_dependencies([scale.assign(state)]):
+        return tf.identity(y)
 
 
 def in_loop(x: Any) -> Any:
@@ -103,3 +112,4 @@ add(
 )
 add("graph/dense_any_batch", lambda: record_graph(dense, [floats(3, 4)], open_batch=True, max_operators=1, micro=True))
 add("graph/in_loop", lambda: record_graph(in_loop, [floats(2, 4)]))
+add("graph/written_back", lambda: record_graph(written_back, [floats(2, 4)], max_operators=1))

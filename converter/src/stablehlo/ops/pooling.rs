@@ -4,7 +4,6 @@
 //! window's size, fusion makes an average pool of the two.
 
 use tflc_ir::op::{Padding, Reduce};
-use tflc_ir::{DType, Tensor};
 
 use super::padding::pad;
 use super::window::Slide;
@@ -12,6 +11,7 @@ use crate::builder::Result;
 use crate::builder::expr::{Margin, Val};
 use crate::builder::ops::convolution::{ConvSpec, depthwise_conv_2d};
 use crate::builder::ops::pooling::{PoolKind, PoolSpec, pool_2d};
+use crate::builder::ops::shape;
 use crate::builder::ops::window::{Layout, Window};
 
 pub fn has_kernel(x: Val, kind: Reduce, slides: &[Slide]) -> bool {
@@ -98,8 +98,12 @@ fn pool_image<'a>(x: Val<'a>, kind: Reduce, slides: [Slide<'a>; 2]) -> Result<Va
     }
     let (x, window) = padded_for_kernel(x, slides, x.cx.float(0.0))?;
     let channels = x.static_size(3, "input")?;
-    let ones = Tensor::full(DType::F32, &[kernel[0], kernel[1], channels, 1], 1.0)?;
-    depthwise_conv_2d(x, x.cx.constant(ones), &ConvSpec { layout, window })
+    let sizes = x.cx.sizes(&[kernel[0], kernel[1], channels, 1]);
+    depthwise_conv_2d(
+        x,
+        shape::fill(sizes, x.cx.float(1.0)),
+        &ConvSpec { layout, window },
+    )
 }
 
 /// Pads a channels-last tensor with `fill`, unless the kernel's own padding does the same.

@@ -32,7 +32,7 @@ fn take_apart(list: Val, depth: usize) -> Result<Vec<Val>> {
             Op::Reshape if inputs[0].shape().is_static() => {
                 return take_apart(inputs[0], depth - 1);
             }
-            Op::Concat { axis: 0 } | Op::Pack { axis: 0 } => {
+            Op::Concat { axis: 0 } | Op::Pack { axis: 0 } if inputs.len() <= length => {
                 let mut scalars = Vec::new();
                 for &part in inputs {
                     scalars.extend(take_apart(part, depth - 1)?);
