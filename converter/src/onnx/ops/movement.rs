@@ -89,6 +89,13 @@ fn split_by_lengths<'a>(
     lengths: Val<'a>,
     count: usize,
 ) -> Result<Vec<Val<'a>>> {
+    // XNNPACK takes SPLIT but not SPLIT_V.
+    let total = lengths
+        .uniform()
+        .map(|length| (length as usize).saturating_mul(count));
+    if total.is_some() && total == x.shape().size(axis as i64) {
+        return x.split(axis as i32, count);
+    }
     x.cx.emit(Op::SplitV { count }, &[x, lengths, x.cx.size(axis)])
 }
 

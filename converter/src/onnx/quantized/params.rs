@@ -28,6 +28,10 @@ impl Levels {
             highest: highest as i32,
         })
     }
+
+    fn contains(self, integer: i32) -> bool {
+        (self.lowest..=self.highest).contains(&integer)
+    }
 }
 
 /// One constant scale and zero point for a whole tensor.
@@ -92,7 +96,7 @@ impl<'a> Params<'a> {
             zero_point: self.zero_point.uniform()? as i32,
             levels,
         };
-        let has_zero = (levels.lowest..=levels.highest).contains(&affine.zero_point);
+        let has_zero = levels.contains(affine.zero_point);
         (affine.scale.is_normal() && affine.scale > 0.0 && has_zero).then_some(affine)
     }
 
@@ -124,6 +128,9 @@ impl<'a> Params<'a> {
             && !scales.is_empty()
             && !zero_points.is_empty()
             && scales.iter().all(|scale| (0.0..f32::MAX).contains(scale))
+            && zero_points
+                .iter()
+                .all(|&point| levels.contains(point as i32))
             && (channels == 1 || is_vector);
         if !is_usable {
             return Ok(real);

@@ -1,7 +1,8 @@
 //! Simplifies reshapes, and the slices, pads and concatenations that do less than they could.
 
-use tflc_ir::{Graph, Node, Op, Shape, ValueId};
+use tflc_ir::{DType, Graph, Node, Op, Shape, ValueId};
 
+use super::transposes::axes_tensor;
 use crate::builder::reshape_operand;
 use crate::rewrite::matching::{constant_ints, has_result_shape, splat_value};
 use crate::rewrite::{OrSkip, Patch, Skip, require};
@@ -67,6 +68,14 @@ pub fn merge(graph: &Graph, root: &Node) -> Result<Patch, Skip> {
     let merged_shape = &merged_results[0].ty.shape;
     require(merged_shape.unify(graph.shape(root.outputs[0])).is_some())?;
     Ok(Patch::copy(root).with_operand(0, x))
+}
+
+/// A SLICE's sizes of -1 become what they stand for, without which XNNPACK does not take it.
+pub fn spell_out_sizes(graph: &Graph, root: &Node) -> Result<Patch, Skip> {
+    let listed = constant_ints(graph, root.inputs[2]).or_skip()?;
+    require(listed.contains(&-1) && graph.dtype(root.inputs[2]) == DType::I32)?;
+    let sizes = graph.shape(root.outputs[0]).sizes().or_skip()?;
+    Ok(Patch::copy(root).with_operand(2, axes_tensor(&sizes)))
 }
 
 /// Drops the operands of a CONCATENATION that are empty along its axis.

@@ -6,7 +6,7 @@ use tflc_ir::{DType, Op, Tensor};
 
 use super::{CANONICALIZE, TRANSPOSES_TO_RESHAPES};
 use crate::passes::cse::CSE;
-use crate::passes::testing::{DYNAMIC, module, operators, rewritten, run_pass};
+use crate::passes::testing::{DYNAMIC, gather, module, operators, rewritten, run_pass};
 
 #[test]
 fn remove_identity() {
@@ -163,4 +163,22 @@ fn reshapes_stay_apart_if_merging_them_shows_a_shape_error() {
     });
     let after = run_pass(CANONICALIZE, &module, Default::default());
     assert_eq!(operators(&after), operators(&module));
+}
+
+#[test]
+fn spell_out_sizes() {
+    let module = module(&[2, 5], |net, x| {
+        net.with_ints(Op::Slice, x, &[&[0, 1], &[-1, 3]])
+    });
+    assert_snapshot!(rewritten(CANONICALIZE, module));
+}
+
+#[test]
+fn operators_along_an_axis_of_size_one() {
+    let module = module(&[1, 5], |net, x| {
+        let reversed = net.with_ints(Op::Reverse, x, &[&[0]]);
+        let gathered = net.with_ints(gather(0), reversed, &[&[0]]);
+        net.op(Op::Unpack { axis: 0, count: 1 }, &[gathered])
+    });
+    assert_snapshot!(rewritten(CANONICALIZE, module));
 }

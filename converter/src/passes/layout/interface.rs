@@ -102,16 +102,20 @@ fn channels_first_ports(graph: &Graph) -> Vec<ValueId> {
     let images = Images::find(graph);
     let ports = graph.inputs().iter().chain(graph.outputs());
     let mut values: Vec<ValueId> = ports.map(|port| port.value).collect();
-    values.retain(|&value| !images.is_channels_last(value));
 
-    // A streaming model's state goes from an output back to an input, so both have to move.
-    let image_values = values
-        .iter()
-        .filter(|&&value| images.is_channels_first(value));
-    let shapes: Vec<Shape> = image_values
-        .map(|&value| graph.shape(value).without_symbols())
-        .collect();
-    values.retain(|&value| shapes.contains(&graph.shape(value).without_symbols()));
+    // A streaming model's state goes from an output back to an input, so both move or neither does.
+    let mut moving: Vec<Shape> = Vec::new();
+    let mut staying: Vec<Shape> = Vec::new();
+    for &value in &values {
+        let shape = graph.shape(value).without_symbols();
+        if images.is_channels_last(value) {
+            staying.push(shape);
+        } else if images.is_channels_first(value) {
+            moving.push(shape);
+        }
+    }
+    moving.retain(|shape| !staying.contains(shape));
+    values.retain(|&value| moving.contains(&graph.shape(value).without_symbols()));
     values
 }
 

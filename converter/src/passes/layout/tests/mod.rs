@@ -276,6 +276,13 @@ fn state_keeps_one_layout_on_its_way_out_and_in() {
         net.op(Op::Pack { axis: 0 }, &[image, image])
     });
     assert_eq!(interface(stacked), "2x1x6x4x5 2x1x6x4x5");
+    let mixed = module(&[1, 4, 5, 6], |net, x| {
+        let image = net.conv(x, [1, 1], 6, Same, 1);
+        let flat = net.reshape(image, &[1, 5, 6, 4]);
+        let deep = net.conv(flat, [1, 1], 4, Same, 1);
+        net.transpose(deep, TO_NCHW)
+    });
+    assert_eq!(interface(mixed), "1x4x5x6 1x4x5x6");
 }
 
 #[test]
