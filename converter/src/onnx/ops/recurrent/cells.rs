@@ -1,7 +1,5 @@
 //! The arithmetic of one step of an LSTM, a GRU or a plain RNN.
 
-use tflc_ir::Op;
-
 use super::{Activation, Cell, Layer, Tensors, plus, present};
 use crate::builder::Result;
 use crate::builder::expr::Val;
@@ -76,9 +74,9 @@ impl<'a> CellStep<'_, 'a> {
 }
 
 /// Splits a GRU's three gates into the first two and the last.
-fn split_off_candidate<'a>(all: Val<'a>, axis: i32, units: Val<'a>) -> Result<[Val<'a>; 2]> {
-    let cx = all.cx;
-    let lengths = cx.vector(&[units * 2, units]);
-    let parts = cx.emit(Op::SplitV { count: 2 }, &[all, lengths, cx.int(axis)])?;
-    Ok([parts[0], parts[1]])
+fn split_off_candidate<'a>(all: Val<'a>, axis: usize, units: Val<'a>) -> Result<[Val<'a>; 2]> {
+    // XNNPACK takes slices, but no SPLIT_V.
+    let gates = all.narrow(axis, 0, units * 2)?;
+    let candidate = all.narrow(axis, units * 2, units)?;
+    Ok([gates, candidate])
 }
