@@ -219,7 +219,8 @@ impl Kernels {
 /// Whether the GPU delegate still takes an operator once it is quantized.
 fn stays_on_gpu(op: &Op, scheme: Scheme) -> bool {
     match scheme {
-        Scheme::Float | Scheme::Fp16 => true,
+        Scheme::Float => true,
+        Scheme::Fp16 => contract::gpu::takes_float16_constants(op),
         Scheme::WeightOnly(_) => false,
         Scheme::Dynamic(format) => {
             contract::gpu::takes_weights(op, format.dtype(), format.grouping.into())

@@ -8,6 +8,7 @@ import gzip
 import json
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import gpu_forms
@@ -31,6 +32,9 @@ def define_cases() -> dict[str, Callable[[], Job | None]]:
     gpu_forms.unusual_operands()
     repeated_operands()
     makers = {name: partial(job_for, name, operator) for name, operator in CASES.items()}
+    for name, through_reshape in product(gpu_pairs.REPEATERS, [False, True]):
+        second = "its reshape" if through_reshape else "itself"
+        makers[f"{name} of a tensor and {second}"] = partial(gpu_pairs.repeating_job, name, through_reshape)
     return makers | {name: partial(gpu_pairs.job_for, steps, channels) for name, steps, channels in gpu_pairs.pairs()}
 
 

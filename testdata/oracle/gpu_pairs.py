@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from gpu_delegate import Job
-from one_operator import Operator, Value, pack, run_here
+from one_operator import Operand, Operator, Value, pack, run_here
 from operator_examples import ints
+from small_graphs import Graph
 
 #: Makes an operator whose first computed operand is the given image.
 Step = Callable[[Value], Operator]
@@ -147,3 +148,25 @@ def pairs() -> Iterator[tuple[str, tuple[Step, Step], int]]:
     for firsts, seconds, channels in groups:
         for first, second in product(firsts, seconds):
             yield f"{first}, then {second}, from {channels} channels", (firsts[first], seconds[second]), channels
+
+
+#: The options table, the options and the result's shape of operators that can take a 1x3x3 tensor twice.
+REPEATERS: dict[str, tuple[str, dict[str, Any], tuple[int, ...]]] = {
+    "ADD": ("", {}, (1, 3, 3)),
+    "MUL": ("", {}, (1, 3, 3)),
+    "SUB": ("", {}, (1, 3, 3)),
+    "CONCATENATION": ("Concatenation", {"axis": 1}, (1, 6, 3)),
+    "PACK": ("Pack", {"valuesCount": 2, "axis": 1}, (1, 2, 3, 3)),
+    "BATCH_MATMUL": ("BatchMatMul", {}, (1, 3, 3)),
+}
+
+
+def repeating_job(name: str, through_reshape: bool) -> Job:
+    """The delegate removes a reshape that keeps the layout, after which both operands are one tensor."""
+    table, options, shape = REPEATERS[name]
+    value = floats(1, 3, 3, constant=False)
+    graph = Graph()
+    x = graph.input(value.operand())
+    other = graph.op("RESHAPE", [x, graph.constant([1, 3, 3])], value.operand()) if through_reshape else x
+    file = graph.returns(graph.op(name, [x, other], Operand("float32", shape), table, **options))
+    return Job(file, [value.stored()], run_here(file, "builtin", [value.stored()]))

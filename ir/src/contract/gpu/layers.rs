@@ -79,6 +79,12 @@ pub fn matmul(site: Site, has_adjoint: bool) -> Verdict {
     computes_if(
         layout::right_aligned(&left)[..2] == layout::right_aligned(&right)[..2],
         "batches that are broadcast",
+    )?;
+    // A batch over 1 is reshaped first, which makes two tensors of one.
+    let inputs = &site.node.inputs;
+    computes_if(
+        inputs[0] != inputs[1] || layout::of_tensor(&left)[0] > 1,
+        "one tensor in two places",
     )
 }
 

@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 
 pub use layout::CHANNEL_GROUP;
 pub use merges::{WrongMerge, wrong_merge};
-pub use operators::{takes_quantized, takes_weights};
+pub use operators::{takes_float16_constants, takes_quantized, takes_weights};
 
 use super::{OperatorVersion, Rule, Site, Violation};
 use crate::{DType, Graph, Module, Op, Source, ValueId};
@@ -90,7 +90,8 @@ fn describe(site: Site, objection: Objection) -> Violation {
         }
         Objection::Miscomputed(case) => {
             let cause = format!("the GPU delegate fails or gives wrong results for {case}");
-            let help = "convert the float model with --target gpu, or use --target litert";
+            let help = "converting the float model with --target gpu rewrites most of these; \
+                        for the others, use --target litert";
             Violation::at(site, Rule::Kernel, cause).help(help)
         }
     }
@@ -150,6 +151,7 @@ fn judge(site: Site, version: i32) -> Verdict {
         Op::Transpose => movement::transpose(site),
         Op::Reverse => movement::reverse(site),
         Op::Split { count } => computes_if(*count > 1, "a split into one part"),
+        Op::Pack { axis } => movement::pack(site, *axis),
         Op::SpaceToDepth { block } | Op::DepthToSpace { block } => movement::shuffle(site, *block),
         _ => Ok(()),
     }

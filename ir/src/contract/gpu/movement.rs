@@ -1,10 +1,18 @@
 //! The delegate's rules for the operators that move data.
 
+use std::collections::HashSet;
+
 use super::layout::{self, CHANNEL_GROUP};
-use super::{MAX_RANK, Verdict, computes_if, is_computed, is_constant, sizes, takes_if};
+use super::{
+    MAX_RANK, Verdict, computes_if, is_computed, is_constant, is_float16_weights, result_sizes,
+    sizes, takes_if,
+};
 use crate::Op;
 use crate::contract::Site;
 use crate::op::SliceMasks;
+use crate::shape::resolve_axis;
+
+const FLOAT16_TABLE: &str = "its table is stored as float16";
 
 pub fn gather(site: Site, batch_dims: i32) -> Verdict {
     takes_if(sizes(site, 1).len() == 1, "its indices are no vector")?;
@@ -12,10 +20,16 @@ pub fn gather(site: Site, batch_dims: i32) -> Verdict {
         !site.data().has_several_scales(),
         "its table has several scales",
     )?;
+    takes_if(!has_float16_table(site, 0), FLOAT16_TABLE)?;
     computes_if(batch_dims == 0, "batch dimensions")
 }
 
+fn has_float16_table(site: Site, operand: usize) -> bool {
+    site.producer(operand).is_some_and(is_float16_weights)
+}
+
 pub fn lookup(site: Site) -> Verdict {
+    takes_if(!has_float16_table(site, 1), FLOAT16_TABLE)?;
     computes_if(!site.weights().is_blockwise(), "a blockwise table")?;
     computes_if(
         is_constant(site, 1) && sizes(site, 1).len() == 2,
@@ -98,6 +112,20 @@ pub fn reverse(site: Site) -> Verdict {
         !is_on_channels || channels < CHANNEL_GROUP || channels.is_multiple_of(CHANNEL_GROUP),
         "a last axis whose size is no multiple of 4",
     )
+}
+
+/// Only the operands that have to be reshaped for their place in the result are copied.
+pub fn pack(site: Site, axis: i32) -> Verdict {
+    let mut part = result_sizes(site);
+    if let Ok(axis) = resolve_axis(axis.into(), part.len()) {
+        part[axis] = 1;
+    }
+    let is_copied = layout::of_tensor(&part) != layout::of_tensor(&sizes(site, 0));
+    let mut seen = HashSet::new();
+    let mut operands = site.node.operands();
+    let are_distinct =
+        operands.all(|(operand, value)| is_constant(site, operand) || seen.insert(value));
+    computes_if(is_copied || are_distinct, "one tensor in two places")
 }
 
 pub fn shuffle(site: Site, block: usize) -> Verdict {

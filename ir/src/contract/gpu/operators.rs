@@ -245,3 +245,15 @@ pub fn takes_weights(op: &Op, dtype: DType, granularity: Granularity) -> bool {
         _ => true,
     }
 }
+
+/// Whether the delegate is known to read the operator's constants if they are stored as float16.
+pub fn takes_float16_constants(op: &Op) -> bool {
+    matches!(
+        op,
+        Op::Conv2d(_)
+            | Op::DepthwiseConv2d(_)
+            | Op::TransposeConv(_)
+            | Op::FullyConnected(_)
+            | Op::Binary(..)
+    )
+}

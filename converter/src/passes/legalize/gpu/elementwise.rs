@@ -49,7 +49,7 @@ pub fn select(ctx: &mut Legalizer, node: &Node) -> Replacement {
 }
 
 /// The operands, with a copy wherever a computed one comes again.
-fn distinct(ctx: &mut Legalizer, operands: &[ValueId]) -> Option<Vec<ValueId>> {
+pub fn distinct(ctx: &mut Legalizer, operands: &[ValueId]) -> Option<Vec<ValueId>> {
     let mut found = Vec::new();
     for &operand in operands {
         let mut value = operand;

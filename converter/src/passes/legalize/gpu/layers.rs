@@ -4,6 +4,7 @@ use tflc_ir::contract::gpu::{CHANNEL_GROUP, MAX_RANK};
 use tflc_ir::op::{Activation, Binary, Conv, Padding};
 use tflc_ir::{DType, Node, Op, ValueId};
 
+use super::elementwise::distinct;
 use super::movement::pad_axis_by_concat;
 use super::with_leading_ones;
 use crate::passes::legalize::emit::ISOLATED_AXIS;
@@ -81,6 +82,7 @@ pub fn matmul(ctx: &mut Legalizer, node: &Node) -> Replacement {
     if ctx.is_constant(operands[0]) {
         operands[0] = super::computed_copy(&mut ctx.builder.graph, operands[0]);
     }
+    let operands = distinct(ctx, &operands)?;
     let product = ctx.op(node.op.clone(), &operands)?;
     ctx.reshape_to_result(product, node)
 }
