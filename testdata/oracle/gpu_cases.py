@@ -31,7 +31,9 @@ def define_cases() -> dict[str, Callable[[], Job | None]]:
     gpu_forms.layers()
     gpu_forms.unusual_operands()
     repeated_operands()
-    makers = {name: partial(job_for, name, operator) for name, operator in CASES.items()}
+    makers: dict[str, Callable[[], Job | None]] = {
+        name: partial(job_for, name, operator) for name, operator in CASES.items()
+    }
     for name, through_reshape in product(gpu_pairs.REPEATERS, [False, True]):
         second = "its reshape" if through_reshape else "itself"
         makers[f"{name} of a tensor and {second}"] = partial(gpu_pairs.repeating_job, name, through_reshape)
