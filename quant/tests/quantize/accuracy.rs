@@ -395,3 +395,15 @@ fn mixed_fills_a_size_or_says_how_near_it_came() {
         Err(QuantError::MixedNeedsGoal)
     ));
 }
+
+/// A detector's score map with no object in it looks like this.
+#[test]
+fn a_sigmoid_with_small_results_keeps_its_tail() {
+    let mut model = Model::new(1, 1.0);
+    let offset = model.graph.add_constant(Tensor::scalar(-7.0f32));
+    let logits = model.op(Op::ADD, &[model.x, offset]);
+    let scores = model.op(Unary::Logistic, &[logits]);
+    model.output(scores);
+    let (quantized, _) = model.quantize(&recipe(Mode::Int8)).unwrap();
+    assert!(model.sqnr_db(&quantized) > 25.0);
+}

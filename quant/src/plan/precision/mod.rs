@@ -25,7 +25,7 @@ use crate::{IntType, IoType, Statistics};
 use tflc_ir::{GraphId, Module, Node, Op};
 
 /// A value counts as lost to rounding if it spans fewer quantization steps than this.
-const FEW_STEPS: f32 = 16.0;
+pub(super) const FEW_STEPS: f32 = 16.0;
 
 /// The number of steps below which a part of an output counts as lost. 32 steps give about 23 dB.
 fn fewest_output_steps(int: IntType) -> f32 {

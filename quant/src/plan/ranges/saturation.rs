@@ -5,6 +5,7 @@
 //! follow from the operator, and from the limits that the node's own consumers have.
 
 use crate::plan::bounds::{activation_limits, clamp_of};
+use crate::plan::precision::FEW_STEPS;
 use crate::roles::reads_only_shape;
 use crate::statistics::Observations;
 use crate::value_map::ValueMap;
@@ -87,15 +88,19 @@ impl Saturation<'_> {
             .clamped_to(activation_limits(&self.node.op))
     }
 
-    /// The `t` at which `exp(-t)` is half a quantization step of a result in `[0, 1]`.
     fn tail(&self) -> f32 {
-        self.int.map_or(FLOAT_TAIL, |int| (2.0 * int.steps()).ln())
+        self.int.map_or(FLOAT_TAIL, tail_of)
     }
 
     /// The inputs beyond which a function is flat to half a step, or gives what nothing needs.
     fn unary(&self, kind: Unary) -> Range {
         let Range { min, max } = self.result_range;
         match kind {
+            // A sigmoid with such small results is later raised to int16, which resolves more
+            // of its tail.
+            Unary::Logistic if self.int.is_some() && max < FEW_STEPS / IntType::Int8.steps() => {
+                Range::around_zero(tail_of(IntType::Int16))
+            }
             Unary::Logistic => Range::around_zero(self.tail()),
             Unary::Tanh => Range::around_zero(self.tail() / 2.0 + 0.1),
             Unary::Elu => Range::at_least(-self.tail()),
@@ -226,4 +231,9 @@ impl Saturation<'_> {
         let rank = self.graph.shape(self.node.inputs[0]).rank();
         axis == -1.0 || (axis >= 0.0 && rank == Some(axis as usize + 1))
     }
+}
+
+/// The `t` at which `exp(-t)` is half a quantization step of a result in `[0, 1]`.
+fn tail_of(int: IntType) -> f32 {
+    (2.0 * int.steps()).ln()
 }
