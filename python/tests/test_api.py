@@ -72,6 +72,14 @@ def test_every_form_of_data_gives_the_bytes_of_the_command(calibration, quantize
     assert model == quantized.read_bytes()
 
 
+def test_an_onnx_file_gives_the_bytes_of_the_command(tmp_path):
+    path = EXAMPLE / "model.onnx"
+    command("convert", path, "-o", tmp_path / "model.tflite", "--layout=nhwc")
+    expected = (tmp_path / "model.tflite").read_bytes()
+    assert tflc.convert(path, layout="nhwc") == expected
+    assert tflc.convert(path.read_bytes(), layout="nhwc") == expected
+
+
 def test_a_keras_file_is_converted_from_its_path_or_its_bytes():
     path = EXAMPLE / "model.keras"
     model = tflc.convert(path, batch=1)
