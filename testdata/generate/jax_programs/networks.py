@@ -68,7 +68,7 @@ def flax_decoder(tokens: Any) -> Any:
 
 flax_case("residual", flax_residual, IMAGE, max_operators=8, micro=True)
 flax_case("residual_any_batch", flax_residual, IMAGES, max_operators=8)
-flax_case("decoder", flax_decoder, TOKENS, micro=True)
+flax_case("decoder", flax_decoder, TOKENS, max_operators=58, micro=True)
 flax_case("decoder_any_length", flax_decoder, ints(2, 6, low=0, high=12, symbolic="b, t"))
 flax_case("layer_norm", lambda x: nn.LayerNorm()(x), SEQUENCE, max_operators=9, micro=True)
 flax_case("group_norm", lambda x: nn.GroupNorm(2)(x), IMAGE, micro=True)

@@ -228,6 +228,17 @@ pub fn hoist_above_reshape(graph: &Graph, root: &Node) -> Result<Patch, Skip> {
     Ok(Patch::copy(reshape).with_operand(0, hoisted.named_as(root)))
 }
 
+/// [`hoist_above_reshape`], only for a bias that has an axis for the heads of an attention layer.
+///
+/// This has to run before the layout is assigned, which may move the heads' transpose above it.
+pub fn hoist_bias_of_heads(graph: &Graph, root: &Node) -> Result<Patch, Skip> {
+    require(root.op == Op::ADD)?;
+    let operands = split_constant(graph, root).or_skip()?;
+    let bias = graph.shape(operands.constant);
+    require(bias.elements() != bias.size(-1) && bias.rank() > Some(1))?;
+    hoist_above_reshape(graph, root)
+}
+
 /// The elements of a constant whose axes are the last ones of `value`, if together those are the
 /// layer's `channels`. The bias of an attention layer has one axis for the heads, and one in them.
 fn split_channel_values(

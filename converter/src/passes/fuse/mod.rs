@@ -61,6 +61,7 @@ pub fn patterns(op: &Op) -> &'static [Rule] {
             normalization::center_layer_norm,
             normalization::log_softmax,
             statistics::centered_variance,
+            layers::hoist_bias_of_heads,
         ],
         Op::Binary(Binary::Maximum, _) => &[prelu::from_maximum, clamps::to_activation],
         Op::Binary(Binary::Minimum, _) | Op::Unary(Unary::Relu | Unary::Relu6) => &[
