@@ -145,9 +145,9 @@ pub fn find(layer: &Layer) -> blockers::Result<&'static Lowering> {
     }
     let cause = match layer.class.as_str() {
         "Lambda" => "is Python code",
-        "TextVectorization" | "Hashing" | "HashedCrossing" | "FeatureSpace" => {
+        "Hashing" | "HashedCrossing" => {
             return Err(Failure::unsupported(
-                "splits or hashes strings, for which TFLite has no builtin operator",
+                "computes a 64-bit hash, for which TFLite has no builtin operator",
                 "compute this layer in the application, and name it with --input-node",
             ));
         }

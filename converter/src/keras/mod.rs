@@ -19,6 +19,7 @@ mod layers;
 mod limits;
 mod lowering;
 mod model;
+mod precision;
 mod qat;
 mod release;
 mod signature;

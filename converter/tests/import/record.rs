@@ -147,6 +147,10 @@ impl Array {
                 shape,
                 values.map(|value| value.as_i64().unwrap() as i32).collect(),
             ),
+            DType::Bool => {
+                let bytes: Vec<u8> = values.map(|value| u8::from(value == true)).collect();
+                Tensor::from_bytes(DType::Bool, shape, bytes::Bytes::from(bytes))
+            }
             _ => Tensor::from_vec(shape, values.map(|value| value.as_i64().unwrap()).collect()),
         };
         tensor.unwrap()

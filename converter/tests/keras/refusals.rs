@@ -12,6 +12,7 @@ tests![
     an_unknown_setting_or_activation_blocks,
     weights_that_do_not_fit_the_config_block,
     monte_carlo_dropout_blocks,
+    float8_and_the_splitting_of_text_block,
     weights_or_an_architecture_alone_are_named_as_such,
     a_misspelt_layer_gets_a_suggestion,
     a_deeply_nested_architecture_is_refused,
@@ -69,6 +70,15 @@ fn monte_carlo_dropout_blocks() {
         layer["inbound_nodes"][0][0][3] = json!({ "training": true });
     });
     assert_refused(file, &["`double` (Dropout)", "training=True"]);
+}
+
+fn float8_and_the_splitting_of_text_block() {
+    let file = read("refused_float8_3_16/model.keras");
+    assert_refused(file, &["model.quantize()", "save the float model"]);
+    let file = with_config("split_text_3_16/model.keras", |model| {
+        model["config"]["layers"][1]["config"]["split"] = json!("whitespace");
+    });
+    assert_refused(file, &["(TextVectorization)", "no builtin", "--input-node"]);
 }
 
 fn weights_or_an_architecture_alone_are_named_as_such() {

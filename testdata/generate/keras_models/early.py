@@ -1,23 +1,28 @@
 """Records models with the releases that need Python 3.7: Keras 2.0 to 2.3, and TensorFlow up to 2.3.
 
-usage: python -m keras_models.early ../keras.zip keras|tensorflow
+usage: python -m keras_models.early ../keras.zip keras|tensorflow|theano
+
+`theano` is stand-alone Keras on that backend.
 """
 
 from __future__ import annotations
 
 import importlib
 import json
+import os
 import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from .recording import describe_call, update_archive
 
-IS_STAND_ALONE = sys.argv[2] == "keras"
+IS_THEANO = sys.argv[2] == "theano"
+IS_STAND_ALONE = sys.argv[2] != "tensorflow"
+os.environ["KERAS_BACKEND"] = "theano" if IS_THEANO else "tensorflow"
+tf: Any = None if IS_THEANO else importlib.import_module("tensorflow")
 keras: Any = importlib.import_module("keras") if IS_STAND_ALONE else tf.keras
 L = keras.layers
 Model = keras.models.Model
@@ -74,6 +79,17 @@ def convolutions() -> Any:
     return Sequential([*layers, L.MaxPooling1D()])
 
 
+def kernels() -> Any:
+    """Each kind of kernel that Theano may mirror."""
+    line, image, volume, film = L.Input((5, 2)), L.Input((4, 5, 2)), L.Input((3, 3, 3, 1)), L.Input((2, 3, 3, 1))
+    outputs = [L.Conv1D(2, 3, padding="causal")(line), L.SeparableConv1D(2, 2)(line), L.Conv3D(2, 2)(volume)]
+    outputs += [L.Conv2D(2, (2, 3), strides=2)(image), L.Conv2D(2, 3, padding="same")(image)]
+    outputs += [L.Conv2D(2, 2, data_format="channels_first")(image), L.Conv2DTranspose(2, 2, strides=2)(image)]
+    outputs += [L.DepthwiseConv2D(2, depth_multiplier=2)(image), L.SeparableConv2D(2, 2, depth_multiplier=2)(image)]
+    outputs += [L.LocallyConnected2D(2, 2)(image), L.ConvLSTM2D(2, 3, padding="same")(film)]
+    return Model([line, image, volume, film], outputs)
+
+
 def graph_operators() -> Any:
     x = L.Input((2, 2, 4))
     y = tf.concat([tf.nn.relu6(x + 3.0) * x / 6.0, x[..., :2]], -1)
@@ -102,12 +118,15 @@ def record(model: Any) -> dict[str, bytes]:
 def main() -> None:
     builders = [partly_frozen, siamese, sequentials, tagger, translator, convolutions]
     # TensorFlow 1.15 cannot save this model, because the name of one layer starts that of another.
-    if tf.__version__.startswith("2"):
+    if tf and tf.__version__.startswith("2"):
         builders.append(graph_operators)
+    if IS_THEANO:
+        builders = [kernels]
     version = (keras if IS_STAND_ALONE else tf).__version__.split(".")
     files = {}
     for build in builders:
-        keras.backend.clear_session()
+        if not IS_THEANO:
+            keras.backend.clear_session()
         case = "_".join([build.__name__, sys.argv[2], *version[:2]])
         files.update({f"{case}/{name}": content for name, content in record(build()).items()})
     update_archive(Path(sys.argv[1]), files)

@@ -278,3 +278,72 @@ def audio(c: Case) -> Any:
         outputs.append(L.STFTSpectrogram(mode, 4, 3, 4, expand_dims=mode == "psd")(stereo))
     first = L.STFTSpectrogram("psd", 4, 2, 4, padding="same", data_format=FORMATS[1])
     return [*outputs, first(c.floats(2, 8))]
+
+
+@case(until=(3, 0))
+def locally_connected_forms(c: Case) -> Any:
+    L = c.layers
+    row = c.floats(5, 3)
+    image = c.floats(3, 4, 3)
+    outputs = []
+    for form in FORMATS:
+        for implementation in (2, 3):
+            for padding in ("valid", "same"):
+                options = {"data_format": form, "implementation": implementation, "padding": padding}
+                outputs.append(L.LocallyConnected1D(2, 2, 2, **options)(row))
+                outputs.append(L.LocallyConnected2D(2, (2, 3), (1, 2), **options)(image))
+    return outputs
+
+
+@case(since=(2, 14), until=(3, 0))
+def masked_groups(c: Case) -> Any:
+    x = c.floats(3, 4)
+    mask = c.floats(3, 1) > 0
+    return [c.layers.GroupNormalization(2)(x, mask=mask), c.layers.GroupNormalization(3, 1)(x, mask=mask)]
+
+
+@case(since=(3, 16))
+def clahe(c: Case) -> Any:
+    layer = c.layers.ContrastLimitedAdaptiveHistogramEqualization
+    image = c.given(c.rng.uniform(0, 255, (2, 7, 6, 2)).round(1).astype("float32"))
+    outputs = [layer(tile_grid_size=(2, 3))(image), layer(clip_limit=0, tile_grid_size=(3, 2))(image)]
+    return [*outputs, layer((-20, 300), 40.0, (1, 2), "channels_first")(image)]
+
+
+@case(since=(3, 16), suffixes=("keras",))
+def bounding_boxes(c: Case) -> Any:
+    image, boxes, labels = c.floats(2, 2, 3), c.floats(3, 4), c.floats(3)
+    outputs = [c.layers.MaxNumBoundingBoxes(2)(image)]
+    for count in (2, 5):
+        layer = c.layers.MaxNumBoundingBoxes(count, bounding_box_format="xyxy")
+        result = layer({"images": image, "bounding_boxes": {"boxes": boxes, "labels": labels}})
+        outputs += [result["images"], result["bounding_boxes"]["labels"], result["bounding_boxes"]["boxes"]]
+    return outputs
+
+
+@case(suffixes=("keras",))
+def split_text(c: Case) -> Any:
+    words = c.given(np.array([["b", "a", ""], ["Z z", "c", "b"]]))
+    options = {"standardize": None, "split": None}
+    adapted = c.layers.TextVectorization(**options)
+    adapted.adapt([["a", "b", "b"]])
+    c.keeps_weights = True
+    outputs = [adapted(words)]
+    for more in ({"output_sequence_length": 2}, {"output_sequence_length": 5}, {"output_mode": "count"}):
+        outputs.append(c.layers.TextVectorization(vocabulary=["a", "b", "c"], **options, **more)(words))
+    return outputs
+
+
+@case(since=(3, 16), suffixes=("keras",))
+def feature_space(c: Case) -> Any:
+    import tensorflow as tf
+
+    kinds = {"a": "float", "b": "float_normalized", "c": "float_discretized", "d": "integer_categorical"}
+    space = c.keras.utils.FeatureSpace(kinds, num_discretization_bins=3)
+    columns = {"a": c.normal(6), "b": c.normal(6), "c": c.normal(6), "d": np.arange(6) % 3}
+    space.adapt(tf.data.Dataset.from_tensor_slices(columns))
+    c.keeps_weights = True
+    for name, tensor in space.get_inputs().items():
+        c.inputs.append(tensor)
+        c.samples.append(columns[name][:2, None].astype(tensor.dtype))
+    return [space.get_encoded_features()]

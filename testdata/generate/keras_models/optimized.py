@@ -49,3 +49,21 @@ def clustered(c: Case) -> Any:
     start = tfmot.clustering.keras.CentroidInitialization.LINEAR
     model = tfmot.clustering.keras.cluster_weights(small_network(c), 4, start)
     return with_new_input(c, model)
+
+
+@case(until=(3, 0))
+def clustered_sparse(c: Case) -> Any:
+    import tensorflow_model_optimization as tfmot
+    from tensorflow_model_optimization.python.core.clustering.keras.experimental import cluster
+
+    model = small_network(c)
+    for weight in model.weights:
+        if "kernel" in weight.name:
+            weight.assign(weight.numpy() * (abs(weight.numpy()) > 0.3))
+    start = tfmot.clustering.keras.CentroidInitialization.LINEAR
+    model = cluster.cluster_weights(model, 5, start, preserve_sparsity=True)
+    # A step of training moves every centroid, also the one that has to be zero.
+    for weight in model.weights:
+        if "centroids" in weight.name:
+            weight.assign(weight + 0.01)
+    return with_new_input(c, model)

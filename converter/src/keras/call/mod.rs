@@ -83,15 +83,20 @@ impl<'a> Deref for Call<'a> {
 impl<'a> Call<'a> {
     pub fn optional_weight(self, key: &str) -> Option<Val<'a>> {
         let weight = self.cx.constant(self.layer.weights.get(key)?.clone());
-        let weight = self.cx.build(|builder| {
-            let name = Origin::new(format!("{}/{key}", self.name));
-            builder.graph.set_name(weight.id, name);
-            Ok(weight.id)
-        });
+        let weight = self.named(key, weight);
         match self.site.wrapper {
             Some(wrapper) => Some(wrapper.quantize_weight(key, weight)),
             None => Some(weight),
         }
+    }
+
+    /// Names a constant after the layer and `key`.
+    pub fn named(self, key: &str, weight: Val<'a>) -> Val<'a> {
+        self.cx.build(|builder| {
+            let name = Origin::new(format!("{}/{key}", self.name));
+            builder.graph.set_name(weight.id, name);
+            Ok(weight.id)
+        })
     }
 
     pub fn weight(self, key: &str) -> Val<'a> {

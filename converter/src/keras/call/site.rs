@@ -9,6 +9,7 @@ use crate::builder::{Builder, Result};
 use crate::keras::json::Json;
 use crate::keras::limits::MAX_SETTINGS;
 use crate::keras::model::Kind;
+use crate::keras::precision::Precision;
 use crate::keras::release::Release;
 use crate::refusal::Refusal;
 
@@ -27,6 +28,7 @@ struct Entry<'m> {
 pub struct Site<'m> {
     invocation: Invocation<'m>,
     pub release: Release,
+    pub precision: Precision,
     /// The call's arguments come first, and so hide a key of the config.
     entries: Vec<Entry<'m>>,
     first_error: RefCell<Option<Refusal>>,
@@ -47,7 +49,8 @@ impl<'m> Site<'m> {
         parameters: &'static str,
     ) -> Result<Self> {
         let layer = invocation.layer;
-        check_precision(layer.setting("dtype"))?;
+        let precision = Precision::of(layer, release);
+        precision.ensure_supported()?;
         if let Some(mismatch) = &layer.weights.mismatch {
             return Err(needs_keras(format!("cannot be given weights: {mismatch}")));
         }
@@ -59,6 +62,7 @@ impl<'m> Site<'m> {
         let mut site = Self {
             invocation,
             release,
+            precision,
             entries: Vec::new(),
             first_error: RefCell::default(),
         };
@@ -152,17 +156,4 @@ fn own_name(parameter: &str) -> &str {
 
 fn lists(list: &str, key: &str) -> bool {
     list.split_whitespace().any(|listed| listed == key)
-}
-
-/// Keras 3 names the policy of a layer that it has quantized as in `int8_from_float32`.
-fn check_precision(policy: &Json) -> Result<()> {
-    let name = policy.as_str().or(policy["config"]["name"].as_str());
-    let is_quantized = name.is_some_and(|name| name.contains("_from_"));
-    if is_quantized || policy["config"]["mode"].is_string() {
-        return Err(Refusal::unsupported(
-            "has been quantized by Keras's model.quantize()",
-            "save the float model, and convert it with --quantize dynamic or dynamic-int4",
-        ));
-    }
-    Ok(())
 }

@@ -55,13 +55,7 @@ pub const TABLE: &[Lowering] = &[
     unary("ops.Cbrt", |x| {
         x.abs().binary(Binary::Pow, 1.0 / 3.0) * x.sign()
     }),
-    one("ops.Isclose", |call| {
-        call.forbid("equal_nan")?;
-        let [x, y] = call.pair("x", "y").map(Val::to_f32);
-        let tolerance = y.abs() * call.get("rtol", 1e-5f32) + call.get("atol", 1e-8f32);
-        Ok((x - y).abs().less_equal(tolerance) | x.equal(y))
-    })
-    .takes("x y rtol atol"),
+    one("ops.Isclose", is_close).takes("x y rtol atol"),
     one("ops.SaturateCast tf.dtypes.saturate_cast", |call| {
         let x = call.input();
         let dtype: DType = call.required("dtype")?;
@@ -187,9 +181,10 @@ pub const TABLE: &[Lowering] = &[
         },
     )
     .takes("x dtype|DstT"),
-    one("ops.ZerosLike tf.zeros_like tf.ZerosLike", |call| {
-        Ok(filled(call, call.cx.int(0)))
-    })
+    one(
+        "ops.ZerosLike ops.EmptyLike tf.zeros_like tf.ZerosLike",
+        |call| Ok(filled(call, call.cx.int(0))),
+    )
     .ignores("optimize"),
     one("ops.OnesLike tf.ones_like tf.OnesLike", |call| {
         Ok(filled(call, call.cx.int(1)))
@@ -200,6 +195,13 @@ pub const TABLE: &[Lowering] = &[
     })
     .takes("x fill_value"),
 ];
+
+pub fn is_close(call: Call) -> Result<Val> {
+    call.forbid("equal_nan")?;
+    let [x, y] = call.pair("x", "y").map(Val::to_f32);
+    let tolerance = y.abs() * call.get("rtol", 1e-5f32) + call.get("atol", 1e-8f32);
+    Ok((x - y).abs().less_equal(tolerance) | x.equal(y))
+}
 
 pub fn truth(x: Val) -> Val {
     x.cast(DType::Bool)

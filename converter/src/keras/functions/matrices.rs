@@ -11,6 +11,7 @@ use crate::builder::ops::fourier::{self, Direction};
 use crate::builder::ops::linalg::{self, Triangle};
 use crate::keras::call::{Call, Masked, unmasked};
 use crate::keras::layers::audio::{frames, short_time_spectra};
+use crate::keras::layers::dense::project;
 use crate::keras::lowering::{Lowering, binary, many, one};
 
 pub const TABLE: &[Lowering] = &[
@@ -49,6 +50,35 @@ pub const TABLE: &[Lowering] = &[
     })
     .takes("x y|b"),
     binary("ops.Outer", |a, b| a.flatten().expand_dims(1) * b.flatten()),
+    binary("ops.Vdot", |a, b| {
+        (a.flatten() * b.flatten()).reduce_all(Reduce::Sum)
+    }),
+    one("ops.Inner", inner_product).takes("x y"),
+    one("ops.CDist", |call| {
+        let [a, b] = call.pair("x", "y").map(Val::to_f32);
+        let squares = (a.expand_dims(-2) - b.expand_dims(-3)).square();
+        Ok(squares.reduce(Reduce::Sum, &[squares.axis(-1)?]).sqrt())
+    })
+    .takes("x y"),
+    many("ops.Slogdet", |call| {
+        let determinant = linalg::log_determinant(call.floats())?;
+        Ok(unmasked([determinant.sign, determinant.log_magnitude]))
+    }),
+    one("ops.Logdet", |call| {
+        Ok(linalg::log_determinant(call.floats())?.log_magnitude)
+    }),
+    many("ops.Qr", |call| {
+        let is_full = call.choice("mode", &["reduced", "complete"])? == "complete";
+        let factors = linalg::qr(call.floats(), is_full)?;
+        Ok(unmasked([factors.q, factors.r]))
+    }),
+    one("ops.CholeskyInverse", |call| {
+        call.forbid("upper")?;
+        let lower = band_part(call.floats(), call.cx.int(-1), call.cx.int(0));
+        let inverse = linalg::inverse(lower)?;
+        project(inverse.transpose_matrices()?, inverse)
+    }),
+    one("ops.MatrixPower", matrix_power),
     one("ops.Diagonal", diagonal),
     one("ops.Trace", |call| {
         let elements = diagonal(call)?;
@@ -100,6 +130,38 @@ fn solve<'a>(
         return Ok(solver(a, b.expand_dims(-1))?.squeeze(vec![-1]));
     }
     solver(a, b)
+}
+
+fn inner_product(call: Call) -> Result<Val> {
+    let [a, b] = call.pair("x", "y");
+    if a.rank()? == 0 || b.rank()? == 0 {
+        return Ok(a * b);
+    }
+    let sizes = [&a.sizes()?[..a.axis(-1)?], &b.sizes()?[..b.axis(-1)?]].concat();
+    let [a, b] = [a, b].map(|x| x.reshape_to(&[call.cx.int(-1), x.size(-1)]));
+    Ok(project(a, b.transpose_matrices()?)?.reshape_to(&sizes))
+}
+
+/// By repeated squaring, from the highest bit of the exponent down.
+fn matrix_power(call: Call) -> Result<Val> {
+    let exponent: i32 = call.required("n")?;
+    let mut base = call.input();
+    if exponent == 0 {
+        let ones = base.scalar(1.0).fill_like(base);
+        return Ok(band_part(ones, call.cx.int(0), call.cx.int(0)));
+    }
+    if exponent < 0 {
+        base = linalg::inverse(base.to_f32())?;
+    }
+    let bits = exponent.unsigned_abs();
+    let mut power = base;
+    for bit in (0..bits.ilog2()).rev() {
+        power = project(power, power)?;
+        if (bits >> bit) & 1 == 1 {
+            power = project(power, base)?;
+        }
+    }
+    Ok(power)
 }
 
 /// The diagonal becomes the last axis.

@@ -99,7 +99,8 @@ pub const TABLE: &[Lowering] = &[
         .takes("x parts|num_or_size_splits axis")
         .ignores("num num_split"),
     many("tf.Split", split).takes("axis x parts|num_split"),
-    many("ops.Split", split_at_indices).takes("x parts|indices_or_sections"),
+    many("ops.Split", |call| split_along(call, call.get("axis", 0)))
+        .takes("x parts|indices_or_sections"),
     one("ops.Tile tf.tile tf.Tile", tile).takes("x repeats|multiples"),
     one("ops.Repeat tf.repeat", |call| {
         let x = call.input();
@@ -205,12 +206,12 @@ fn split(call: Call) -> Result<Vec<Masked>> {
 }
 
 /// `parts` is their number, or the indices between them.
-fn split_at_indices(call: Call) -> Result<Vec<Masked>> {
-    if !call.json("parts").is_array() {
-        return split(call);
-    }
+pub fn split_along(call: Call, axis: i32) -> Result<Vec<Masked>> {
     let x = call.input();
-    let axis = x.axis(call.get("axis", 0))?;
+    if !call.json("parts").is_array() {
+        return Ok(unmasked(x.split(axis, call.positive("parts")?)?));
+    }
+    let axis = x.axis(axis.into())?;
     let size = x.size(axis as i32);
     let mut bounds = vec![call.cx.int(0)];
     for index in call.required::<Vec<i32>>("parts")? {

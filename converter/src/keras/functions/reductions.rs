@@ -69,11 +69,11 @@ pub const TABLE: &[Lowering] = &[
     }),
     one("ops.Norm tf.norm", norm).takes(REDUCTION),
     one("ops.Argmax tf.argmax tf.ArgMax", |call| {
-        index_of(call, reduction::arg_max)
+        index_of(call, call.input(), reduction::arg_max)
     })
     .takes("x axis|dimension"),
     one("ops.Argmin tf.argmin tf.ArgMin", |call| {
-        index_of(call, reduction::arg_min)
+        index_of(call, call.input(), reduction::arg_min)
     })
     .takes("x axis|dimension"),
     one("ops.Cumsum tf.cumsum tf.Cumsum", |call| {
@@ -106,21 +106,22 @@ pub const TABLE: &[Lowering] = &[
         let x = call.input();
         Ok(reduce(call, Reduce::Max, x)? - reduce(call, Reduce::Min, x)?)
     }),
-    one("ops.SegmentSum", |call| {
-        let count = call.cx.size(call.positive("num_segments")?);
-        Ok(segment_reduce(
-            Reduce::Sum,
-            call.input(),
-            call.tensor("ids").to_i32(),
-            count,
-        ))
-    })
-    .takes("x ids")
-    .ignores("sorted"),
+    one("ops.SegmentSum", |call| by_segment(call, Reduce::Sum)).takes("x ids"),
+    one("ops.SegmentProd", |call| by_segment(call, Reduce::Prod)).takes("x ids"),
+    one("ops.SegmentMax", |call| by_segment(call, Reduce::Max)).takes("x ids"),
+    one("ops.SegmentMin", |call| by_segment(call, Reduce::Min)).takes("x ids"),
 ];
 
+fn by_segment(call: Call, kind: Reduce) -> Result<Val> {
+    // The order of the ids makes no difference.
+    call.json("sorted");
+    let count = call.cx.size(call.positive("num_segments")?);
+    let ids = call.tensor("ids").to_i32();
+    Ok(segment_reduce(kind, call.input(), ids, count))
+}
+
 /// Booleans are added as integers.
-fn countable(x: Val) -> Val {
+pub fn countable(x: Val) -> Val {
     if x.dtype() == DType::Bool {
         x.to_i32()
     } else {
@@ -128,7 +129,7 @@ fn countable(x: Val) -> Val {
     }
 }
 
-fn reduce<'a>(call: Call<'a>, kind: Reduce, x: Val<'a>) -> Result<Val<'a>> {
+pub fn reduce<'a>(call: Call<'a>, kind: Reduce, x: Val<'a>) -> Result<Val<'a>> {
     Ok(x.reduce_with(kind, &call.axes_or_all(x)?, call.get("keepdims", false)))
 }
 
@@ -157,7 +158,7 @@ fn is_tensorflow(call: Call) -> bool {
 }
 
 /// Without an axis, TensorFlow takes the first one, and Keras flattens the tensor.
-fn with_one_axis<'a>(call: Call<'a>, x: Val<'a>) -> (Val<'a>, i32) {
+pub fn with_one_axis<'a>(call: Call<'a>, x: Val<'a>) -> (Val<'a>, i32) {
     match call.optional("axis") {
         Some(axis) => (x, axis),
         None if is_tensorflow(call) => (x, 0),
@@ -165,8 +166,12 @@ fn with_one_axis<'a>(call: Call<'a>, x: Val<'a>) -> (Val<'a>, i32) {
     }
 }
 
-fn index_of<'a>(call: Call<'a>, search: fn(Val<'a>, Val<'a>, DType) -> Val<'a>) -> Result<Val<'a>> {
-    let (x, axis) = with_one_axis(call, call.input());
+pub fn index_of<'a>(
+    call: Call<'a>,
+    x: Val<'a>,
+    search: fn(Val<'a>, Val<'a>, DType) -> Val<'a>,
+) -> Result<Val<'a>> {
+    let (x, axis) = with_one_axis(call, x);
     let default = if is_tensorflow(call) {
         DType::I64
     } else {

@@ -10,10 +10,9 @@ use crate::builder::ops::convolution::{
     ConvSpec, TransposedInputs, conv_2d, conv_3d, depthwise_conv_2d, transposed_conv_2d,
     transposed_conv_3d,
 };
-use crate::builder::ops::einsum::einsum;
 use crate::builder::ops::movement::reverse;
 use crate::builder::ops::window::{Layout, Window};
-use crate::keras::call::{Call, expect_size, needs_keras};
+use crate::keras::call::{Call, needs_keras};
 use crate::keras::lowering::{Lowering, one};
 
 /// The kernel's shape says all that these keys do.
@@ -38,7 +37,6 @@ pub const TABLE: &[Lowering] = &[
         layer(call, Kind::Separable, call.weight("depthwise_kernel"))
     })
     .ignores(SIZES),
-    one("LocallyConnected1D LocallyConnected2D", locally_connected),
     one("ops.Conv tf.conv2d tf.Conv2D", |call| {
         function(call, Kind::Full)
     })
@@ -235,48 +233,4 @@ fn transposed_sizes<'a>(x: Val<'a>, kernel: Val<'a>, geometry: &Geometry) -> Vec
         sizes.push((x.size(axis as i32 + 1) - 1) * stride + last_step);
     }
     sizes
-}
-
-/// Gathers each position's patch, and multiplies it by that position's own kernel.
-fn locally_connected(call: Call) -> Result<Val> {
-    if call.get("implementation", 1) != 1 {
-        return Err(call.unsupported_value("implementation"));
-    }
-    call.choice("padding", &["valid"])?;
-    let x = call.floats();
-    let kernel = call.weight("kernel");
-    expect_size(call, "filters", kernel, 2)?;
-    let rank = spatial_rank(x)?;
-    let layout = call.layout();
-    let mut windows = call.spatial("kernel_size", rank)?;
-    let mut strides = call.spatial("strides", rank)?;
-    let channel_axis = layout.channel_axis(x)? - 1;
-    let channels = x.static_size(channel_axis as i64 + 1, "input")?;
-    windows.insert(channel_axis, channels);
-    strides.insert(channel_axis, 1);
-
-    // An index into one sample is the sum of a patch's start and an offset within the patch.
-    let mut starts = call.cx.ints(&[0]);
-    let mut offsets = starts;
-    let mut output_sizes = vec![x.size(0)];
-    for axis in 0..=rank {
-        let size = x.static_size(axis as i64 + 1, "input")?;
-        let count = size.saturating_sub(windows[axis]) / strides[axis] + 1;
-        let steps = call.cx.size(count).iota() * strides[axis];
-        starts = (starts.expand_dims(1) * size + steps).flatten();
-        offsets = (offsets.expand_dims(1) * size + call.cx.size(windows[axis]).iota()).flatten();
-        if axis != channel_axis {
-            output_sizes.push(call.cx.size(count));
-        }
-    }
-    output_sizes.push(kernel.size(2));
-    let indices = starts.expand_dims(1) + offsets;
-    let patches = x.flatten_last(rank + 1)?.gather(indices, 1);
-    let y = einsum("bpf,pfo->bpo", &[patches, kernel])?.reshape_to(&output_sizes);
-    let mut y = layout.restore(y, rank + 2);
-    if let Some(bias) = call.optional_weight("bias") {
-        // Keras reshapes this bias for channels-first data, and does not transpose it.
-        y = y + bias.reshape_to(y.sizes()?.get(1..).unwrap_or_default());
-    }
-    activate(call, y)
 }

@@ -3,12 +3,14 @@
 use tflc_ir::op::Reduce;
 
 use super::regularization::ensure_deterministic;
+use super::reshaping::with_length;
 use crate::builder::Result;
 use crate::builder::expr::{Margin, Val};
 use crate::builder::ops::resample::{AxisMap, Kernel, ResampleSpec, scale_and_translate};
 use crate::builder::ops::resize::{self, Coordinates, Interpolation, ResizeSpec};
-use crate::keras::call::{Call, needs_keras};
-use crate::keras::lowering::{Lowering, one};
+use crate::keras::call::{Call, Masked, needs_keras};
+use crate::keras::lowering::{Lowering, many, one};
+use crate::keras::model::operand_indices;
 
 pub const TABLE: &[Lowering] = &[
     one("Resizing", |call| resizing(call, target_size(call)?)).ignores(OTHER_DATA),
@@ -18,10 +20,11 @@ pub const TABLE: &[Lowering] = &[
     one("CenterCrop", |call| channels_last(call, center_crop)).ignores(OTHER_DATA),
     one("RandomCrop", |call| channels_last(call, random_crop)).ignores(OTHER_DATA),
     one("AutoContrast", auto_contrast).ignores(OTHER_DATA),
+    many("MaxNumBoundingBoxes", limit_boxes).ignores(OTHER_DATA),
 ];
 
 /// Bounding boxes come in a dictionary, which is refused as an input.
-const OTHER_DATA: &str = "bounding_box_format data_format";
+pub const OTHER_DATA: &str = "bounding_box_format data_format";
 
 #[derive(Clone, Copy)]
 pub enum Method {
@@ -79,7 +82,7 @@ fn target_size(call: Call) -> Result<Val> {
         .sizes(&[call.positive("height")?, call.positive("width")?]))
 }
 
-fn channels_last<'a>(
+pub fn channels_last<'a>(
     call: Call<'a>,
     function: impl FnOnce(Call<'a>, Val<'a>) -> Result<Val<'a>>,
 ) -> Result<Val<'a>> {
@@ -176,4 +179,27 @@ fn auto_contrast(call: Call) -> Result<Val> {
     let spread = x.reduce_with(Reduce::Max, &[1, 2], true) - least;
     let stretched = (x - least) / spread.max(f32::MIN_POSITIVE) * (high - low) + low;
     Ok(stretched.when(spread.greater(0.0), x))
+}
+
+/// Cuts or pads the boxes and their labels to one number, and hands on the rest of a dictionary.
+fn limit_boxes(call: Call) -> Result<Vec<Masked>> {
+    let count: usize = call.required("max_number")?;
+    let fill = call.get("fill_value", -1i32);
+    let data = call.json("x");
+    let boxes = &data["bounding_boxes"];
+    if !boxes.is_null() && call.tensor_of(&boxes["boxes"]).rank()? != 3 {
+        return Err(needs_keras("is given boxes without a batch axis"));
+    }
+    let limited = [&boxes["boxes"], &boxes["labels"]]
+        .map(operand_indices)
+        .concat();
+    let mut results = Vec::new();
+    for (index, operand) in operand_indices(data).into_iter().zip(call.operands_in("x")) {
+        let mut y = call.cx.value(operand.tensor);
+        if limited.contains(&index) {
+            y = with_length(y, 1, count, fill)?;
+        }
+        results.push(y.into());
+    }
+    Ok(results)
 }

@@ -1,4 +1,4 @@
-//! `IntegerLookup` and `StringLookup`.
+//! `IntegerLookup`, `StringLookup`, and `TextVectorization` of text that is already split.
 //!
 //! The indices start with that of the mask token, if there is one and the results are indices.
 //! Then come those for the words that are out of the vocabulary (OOV), and then the vocabulary.
@@ -7,6 +7,7 @@ use bytes::Bytes;
 use tflc_ir::{DType, Tensor, ValueId, ensure};
 
 use super::features::{encode, output_mode};
+use super::reshaping::with_length;
 use crate::builder::expr::Val;
 use crate::builder::module::FrontEnd;
 use crate::builder::state::{RepeatedKeys, TableEntries};
@@ -19,10 +20,13 @@ use crate::keras::lowering::{Lowering, walking};
 use crate::keras::walk::Walker;
 use crate::refusal::Refusal;
 
-pub const TABLE: &[Lowering] = &[walking("IntegerLookup StringLookup", lookup).ignores(
-    "vocabulary_size vocabulary_dtype has_input_vocabulary max_tokens pad_to_max_tokens \
-     idf_weights oov_method salt",
-)];
+pub const TABLE: &[Lowering] = &[
+    walking("IntegerLookup StringLookup", lookup).ignores(IGNORED),
+    walking("TextVectorization", vectorize_words).ignores(IGNORED),
+];
+
+const IGNORED: &str = "vocabulary_size vocabulary_dtype has_input_vocabulary max_tokens \
+    pad_to_max_tokens idf_weights oov_method salt";
 
 /// What a table gives for a word that it does not have, until its OOV index is computed.
 const UNKNOWN: i64 = -1;
@@ -41,7 +45,7 @@ struct Vocabulary {
 impl Vocabulary {
     fn read(call: Call) -> Result<Self> {
         call.choice("encoding", &["utf-8"])?;
-        let is_text = call.layer.class == "StringLookup";
+        let is_text = call.layer.class != "IntegerLookup";
         let has_mask = output_mode(call)? == "int" && !call.json("mask_token").is_null();
         let mut vocabulary = Self {
             words: listed_words(call, is_text)?,
@@ -137,6 +141,28 @@ fn lookup(walker: &mut Walker, site: &Site) -> blockers::Result<Vec<Masked>> {
     Ok(site.formula(walker.builder(), |call| {
         let indices = spread_unknown(call, call.cx.value(found), &vocabulary)?;
         Ok(vec![encoded(call, indices, &vocabulary)?.into()])
+    })?)
+}
+
+fn vectorize_words(walker: &mut Walker, site: &Site) -> blockers::Result<Vec<Masked>> {
+    for key in ["standardize", "split", "ngrams"] {
+        if !site.json(key).is_null() {
+            return Err(blockers::Failure::unsupported(
+                "changes, splits or joins strings, for which TFLite has no builtin operator",
+                "compute this layer in the application, and name it with --input-node",
+            ));
+        }
+    }
+    site.forbid("ragged")?;
+    let results = lookup(walker, site)?;
+    let Some(length) = site.optional("output_sequence_length") else {
+        return Ok(results);
+    };
+    Ok(site.formula(walker.builder(), |call| {
+        let indices = call.cx.value(results[0].tensor);
+        Ok(vec![
+            with_length(indices, indices.axis(-1)?, length, 0)?.into(),
+        ])
     })?)
 }
 

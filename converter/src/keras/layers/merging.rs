@@ -17,7 +17,7 @@ pub const TABLE: &[Lowering] = &[
     many("Add Subtract Average Multiply Maximum Minimum", |call| {
         elementwise(call, &call.layer.class)
     }),
-    many("Concatenate", |call| {
+    many("Concatenate TFDConcat", |call| {
         concatenate(call, call.get("axis", -1))
     }),
     one("Dot", dot),

@@ -5,15 +5,18 @@ mod attention;
 pub mod audio;
 mod bidirectional;
 mod cells;
+mod clahe;
 pub mod convolution;
-mod dense;
+pub mod dense;
 pub mod features;
 pub mod images;
+mod locally_connected;
 mod lookup;
 mod merging;
 mod multi_head;
 pub mod normalization;
 pub mod pooling;
+mod quantized;
 mod recurrent;
 mod regularization;
 pub mod reshaping;
@@ -28,10 +31,12 @@ pub const TABLES: &[&[Lowering]] = &[
     attention::TABLE,
     audio::TABLE,
     bidirectional::TABLE,
+    clahe::TABLE,
     convolution::TABLE,
     dense::TABLE,
     features::TABLE,
     images::TABLE,
+    locally_connected::TABLE,
     lookup::TABLE,
     merging::TABLE,
     multi_head::TABLE,

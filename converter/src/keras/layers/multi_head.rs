@@ -5,6 +5,7 @@ use tflc_ir::{DType, ensure};
 use super::activation::masked_softmax;
 use super::attention::{both, with_scores};
 use super::dense::project;
+use super::quantized;
 use super::regularization::ensure_deterministic;
 use super::reshaping::repeat;
 use crate::builder::expr::Val;
@@ -99,12 +100,13 @@ fn heads<'a>(call: Call<'a>, projection: &str, x: Val<'a>) -> Result<Val<'a>> {
 
 /// One FULLY_CONNECTED, for a kernel whose first `input_rank` axes are merged in `x`.
 fn affine<'a>(call: Call<'a>, projection: &str, x: Val<'a>, input_rank: usize) -> Result<Val<'a>> {
-    let kernel = call.weight(&format!("{projection}/kernel"));
+    let kernel = quantized::projection(call, &format!("{projection}/kernel"), input_rank)?;
     let kernel_sizes = kernel.sizes()?;
     ensure!(kernel_sizes.len() >= 3, "its kernels have too few axes");
     let (inputs, outputs) = kernel_sizes.split_at(input_rank);
     let matrix = kernel.reshape_to(&[call.cx.product(inputs), call.cx.product(outputs)]);
-    let mut y = project(x, matrix)?;
+    let rounded = quantized::rounded_input(call, x, &[x.axis(-1)?])?;
+    let mut y = project(rounded, matrix)?;
     if let Some(bias) = call.optional_weight(&format!("{projection}/bias")) {
         y = y + bias.flatten();
     }

@@ -1,11 +1,12 @@
 //! Batch, layer, group, RMS and unit normalization.
 
-use tflc_ir::ensure;
 use tflc_ir::op::{Binary, Reduce};
+use tflc_ir::{Op, ensure};
 
 use crate::builder::Result;
 use crate::builder::expr::Val;
-use crate::keras::call::{Call, needs_keras};
+use crate::builder::ops::arithmetic::zero_where_zero;
+use crate::keras::call::Call;
 use crate::keras::lowering::{Lowering, one};
 
 /// Keras's default for `backend.epsilon()`.
@@ -93,6 +94,18 @@ pub fn moments<'a>(x: Val<'a>, axes: &[usize]) -> Moments<'a> {
     Moments {
         mean,
         variance: squares.reduce_with(Reduce::Mean, axes, true),
+    }
+}
+
+/// Both moments are zero where all weights are.
+fn weighted_moments<'a>(x: Val<'a>, weights: Val<'a>, axes: &[usize]) -> Moments<'a> {
+    let total = weights.reduce_with(Reduce::Sum, axes, true);
+    let shares = weights * zero_where_zero(total, 1.0 / total);
+    let mean = (x * shares).reduce_with(Reduce::Sum, axes, true);
+    let squares = x.binary(Binary::SquaredDifference, mean);
+    Moments {
+        mean,
+        variance: (squares * shares).reduce_with(Reduce::Sum, axes, true),
     }
 }
 
@@ -185,9 +198,6 @@ fn rms_normalization<'a>(call: Call<'a>, scale: Option<Val<'a>>) -> Result<Val<'
 
 /// Works on a tensor of rank 4, which every runtime takes.
 fn group_normalization(call: Call) -> Result<Val> {
-    if call.mask().is_some() && !call.release.is_keras_3() {
-        return Err(needs_keras("weights its statistics by a mask"));
-    }
     let x = call.floats();
     let axis = x.axis(call.get("axis", -1))?;
     ensure!(axis > 0, "it normalizes the batch axis");
@@ -202,7 +212,20 @@ fn group_normalization(call: Call) -> Result<Val> {
     let before = cx.product(&sizes[1..axis]);
     let group = cx.size(channels / groups) * cx.product(&sizes[axis + 1..]);
     let grouped = x.reshape_to(&[sizes[0], before, cx.size(groups), group]);
-    let y = standardize(grouped, &[1, 3], call.get("epsilon", 1e-3)).reshape_to(&sizes);
+    // Only Keras 2.14 and the later releases of Keras 2 look at the mask.
+    let reads_mask = call.release.is_at_least(2, 14) && !call.release.is_keras_3();
+    let Moments { mean, variance } = match call.mask().filter(|_| reads_mask) {
+        Some(mask) => {
+            let weights = cx
+                .value(mask)
+                .to_f32()
+                .binary(Op::BroadcastTo, x.shape_vector());
+            weighted_moments(grouped, weights.reshape_like(grouped), &[1, 3])
+        }
+        None => moments(grouped, &[1, 3]),
+    };
+    let y = (grouped - mean) * (variance + call.get("epsilon", 1e-3f32)).rsqrt();
+    let y = y.reshape_to(&sizes);
     let gamma = call.optional_weight("gamma");
     scale_and_shift(y, &[axis], gamma, call.optional_weight("beta"))
 }

@@ -9,7 +9,7 @@ use crate::keras::lowering::{Lowering, many, one, unary};
 use crate::refusal::Refusal;
 
 pub const TABLE: &[Lowering] = &[
-    unary("Identity InputLayer", |x| x).keeps_mask(),
+    unary("Identity InputLayer TFDIdentity", |x| x).keeps_mask(),
     unary("ActivityRegularization", |x| x)
         .ignores("l1 l2")
         .keeps_mask(),

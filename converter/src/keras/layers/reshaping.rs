@@ -122,3 +122,10 @@ pub fn repeat(x: Val, axis: i32, count: usize) -> Val {
     let positions = (x.size(axis) * count).iota();
     x.gather(positions / count.max(1), axis)
 }
+
+/// Cuts off the end of an axis, or pads it with `fill`.
+pub fn with_length(x: Val, axis: usize, length: usize, fill: i32) -> Result<Val> {
+    let missing = (x.cx.size(length) - x.size(axis as i32)).max(0);
+    x.pad_axis(axis, x.cx.int(0), missing, fill)?
+        .narrow(axis, 0, length)
+}

@@ -18,13 +18,9 @@ pub const TABLE: &[Lowering] = &[
     walking("SpectralNormalization", unwrap).ignores("power_iterations"),
     walking("PruneLowMagnitude", unwrap)
         .ignores("pruning_schedule block_size block_pooling_type sparsity_m_by_n"),
-    walking("ClusterWeights", |walker, site| {
-        site.forbid("preserve_sparsity")?;
-        unwrap(walker, site)
-    })
-    .ignores(
+    walking("ClusterWeights", unwrap).ignores(
         "number_of_clusters cluster_centroids_init cluster_gradient_aggregation \
-         cluster_per_channel",
+         cluster_per_channel preserve_sparsity",
     ),
     walking("QuantizeWrapper QuantizeWrapperV2", quantize_wrapper).ignores("quantize_config"),
     one("QuantizeLayer", quantize_layer),

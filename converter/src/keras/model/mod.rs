@@ -104,6 +104,11 @@ impl Layer {
             constant_operands: Json::Null,
         };
         layer.restate_function();
+        if layer.class == "TextVectorization" {
+            // These are the settings of the StringLookup within it.
+            layer.config.insert("mask_token".into(), "".into());
+            layer.config.insert("oov_token".into(), "[UNK]".into());
+        }
         if layer.kind == Kind::Layer {
             layer.parse_inner(&json, release)?;
         }

@@ -5,13 +5,14 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use tflc_ir::Tensor;
+use tflc_ir::{DType, Tensor};
 
 use super::slots::{self, Slot};
 use crate::keras::files::Content;
 use crate::keras::files::archive::{ASSETS, Members};
 use crate::keras::files::hdf5::join;
 use crate::keras::model::{Kind, Layer, snake_case};
+use crate::keras::precision::is_attention;
 
 /// The attributes under which the releases have found a model's layers.
 const LAYER_LISTS: [&str; 5] = [
@@ -54,6 +55,7 @@ impl Reader<'_> {
         layer.weights.vocabulary = self.members.get(&vocabulary).cloned();
 
         for (index, mut inner_path) in self.inner_paths(layer, path).into_iter().enumerate() {
+            self.restate_precision(&mut layer.inner[index], &inner_path);
             let slots = slots::of(&layer.inner[index], Some(layer), self.content.release);
             let is_model = layer.network.is_some();
             let inner = &mut layer.inner[index];
@@ -63,6 +65,22 @@ impl Reader<'_> {
                 inner_path.clone_from(earlier);
             }
             self.assign(inner, slots, &inner_path);
+        }
+    }
+
+    /// `model.quantize()` changes the sublayers of an attention layer, and not its config.
+    fn restate_precision(&self, layer: &mut Layer, path: &str) {
+        if !is_attention(layer) {
+            return;
+        }
+        let variables = self.variables(&self.attribute(path, "query_dense"));
+        if let Some(kernel) = variables.first()
+            && kernel.dtype() == DType::I8
+        {
+            // An int4 kernel is stored as a matrix.
+            let bits = if kernel.shape().len() == 2 { 4 } else { 8 };
+            let policy = format!("int{bits}_from_float32");
+            layer.config.insert("dtype".into(), policy.into());
         }
     }
 

@@ -2,14 +2,21 @@
 
 use tflc_ir::Tensor;
 
-use super::slots::{centroids_key, compressible, mask_key, taken_by};
+use super::slots::{
+    assignments_key, centroids_key, compressible, mask_key, preserves_sparsity, taken_by,
+};
 use crate::keras::model::Layer;
 use crate::keras::release::Release;
 
 pub fn unwrap(root: &mut Layer, release: Release) {
     root.for_each_mut(&mut |layer| {
         if layer.weights.mismatch.is_none() && unwrap_layer(layer, release).is_none() {
-            layer.weights.mismatch = Some("its masks or centroids do not fit its layer".into());
+            let cause = if preserves_sparsity(layer) {
+                "the file does not tell which weights stay zero, so call strip_clustering first"
+            } else {
+                "its masks or centroids do not fit its layer"
+            };
+            layer.weights.mismatch = Some(cause.into());
         }
     });
 }
@@ -18,7 +25,10 @@ fn unwrap_layer(wrapper: &mut Layer, release: Release) -> Option<()> {
     for key in taken_by(wrapper, release) {
         let mut tensor = wrapper.weights.get(&key)?.clone();
         if let Some(centroids) = wrapper.weights.get(&centroids_key(&key)) {
-            tensor = nearest_centroids(&tensor, centroids)?;
+            tensor = match wrapper.weights.get(&assignments_key(&key)) {
+                Some(assignments) => sparse_centroids(&tensor, centroids, assignments)?,
+                None => nearest_centroids(&tensor, centroids)?,
+            };
         }
         wrapper.inner[0].weights.by_key.insert(key, tensor);
     }
@@ -49,6 +59,29 @@ fn pruned(weights: Option<&Tensor>, mask: Option<&Tensor>) -> Option<Tensor> {
         *value *= kept;
     }
     Tensor::from_vec(weights.shape(), values).ok()
+}
+
+/// Clustering that preserves sparsity holds the smallest centroid at zero, and masks the weights
+/// that began in its cluster. The file lacks that mask, but each masked weight was in the cluster
+/// at the last call. If all of those are still nearest to zero, the mask changes nothing.
+fn sparse_centroids(weights: &Tensor, centroids: &Tensor, assignments: &Tensor) -> Option<Tensor> {
+    let count = *centroids.shape().last().filter(|&&count| count > 0)?;
+    let mut values = centroids.values::<f32>().ok()?.into_owned();
+    let mut zero_clusters = Vec::new();
+    for row in values.chunks_exact_mut(count) {
+        let smallest = (0..count).min_by(|&a, &b| row[a].abs().total_cmp(&row[b].abs()))?;
+        row[smallest] = 0.0;
+        zero_clusters.push(smallest as i64);
+    }
+    let centroids = Tensor::from_vec(centroids.shape(), values).ok()?;
+    let clustered = nearest_centroids(weights, &centroids)?;
+    let mut is_certain = assignments.shape() == weights.shape();
+    let clusters = assignments.values::<i64>().ok()?;
+    let pairs = clusters.iter().zip(zero_clusters.iter().cycle());
+    for (&value, (cluster, zero_cluster)) in clustered.values::<f32>().ok()?.iter().zip(pairs) {
+        is_certain &= value == 0.0 || cluster != zero_cluster;
+    }
+    is_certain.then_some(clustered)
 }
 
 /// `centroids` is a vector, or has a row for each channel of the last axis.

@@ -15,7 +15,7 @@ use crate::keras::model::Layer;
 use crate::keras::release::Release;
 
 /// The variables that only training uses, by the start of their name.
-const TRAINING_STATE: [&str; 12] = [
+const TRAINING_STATE: [&str; 11] = [
     "count",
     "total",
     "moving_stddev",
@@ -27,7 +27,6 @@ const TRAINING_STATE: [&str; 12] = [
     "optimizer_step",
     "pruning_step",
     "threshold",
-    "pulling_indices_",
 ];
 
 struct Array<'c> {
@@ -96,6 +95,9 @@ fn assign_group(
     content: &Content,
 ) -> Result<(), String> {
     let mut arrays = read_group(&content.weights, group)?;
+    if !layer.tree().into_iter().any(slots::preserves_sparsity) {
+        arrays.retain(|array| !variable_name(&array.path).starts_with(slots::ASSIGNMENTS));
+    }
     if arrays.len() != places.len() {
         remove_those_of_unknown_layers(&mut arrays, layer);
     }

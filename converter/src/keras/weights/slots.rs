@@ -2,6 +2,7 @@
 
 use crate::keras::layers::activation::ACTIVATION_SLOPES;
 use crate::keras::model::{Kind, Layer};
+use crate::keras::precision::{BLOCKS_KEY, Precision, scale_key, zero_point_key};
 use crate::keras::qat::{self, range_keys};
 use crate::keras::release::Release;
 
@@ -13,6 +14,9 @@ const COMPRESSIBLE: [&str; 5] = [
     "embeddings",
     "alpha",
 ];
+
+/// How the variables start that say which cluster each weight was in at the last call.
+pub const ASSIGNMENTS: &str = "pulling_indices_";
 
 #[derive(Clone)]
 pub struct Slot {
@@ -57,13 +61,38 @@ pub fn of(layer: &Layer, wrapper: Option<&Layer>, release: Release) -> Vec<Slot>
         "QuantizeWrapper" | "QuantizeWrapperV2" => quantize_wrapper(layer, release),
         "PruneLowMagnitude" => pruning_wrapper(layer, release),
         "ClusterWeights" => clustering_wrapper(layer, release),
-        _ => created_by(layer, release),
+        _ => with_scales(created_by(layer, release), Precision::of(layer, release)),
     };
     if let Some(wrapper) = wrapper {
         let taken = taken_by(wrapper, release);
         slots.retain(|slot| !taken.contains(&slot.key));
     }
     slots
+}
+
+/// A quantized matrix is no longer trainable, and its scales follow the other weights of its group.
+fn with_scales(mut slots: Vec<Slot>, precision: Precision) -> Vec<Slot> {
+    if precision == Precision::Float {
+        return slots;
+    }
+    let mut added = Vec::new();
+    for slot in slots
+        .iter_mut()
+        .filter(|slot| COMPRESSIBLE.contains(&slot.name()))
+    {
+        slot.is_trainable = false;
+        let mut keys = vec![scale_key(&slot.key)];
+        if precision == Precision::Int4Blocks {
+            keys.extend([zero_point_key(&slot.key).into(), BLOCKS_KEY.into()]);
+        }
+        for key in keys {
+            added.push(Slot {
+                key,
+                ..slot.clone()
+            });
+        }
+    }
+    [slots, added].concat()
 }
 
 /// The keys of the inner layer's weights that a wrapper stores as its own.
@@ -90,6 +119,14 @@ pub fn mask_key(index: usize) -> String {
 
 pub fn centroids_key(key: &str) -> String {
     format!("cluster_centroids_{key}")
+}
+
+pub fn assignments_key(key: &str) -> String {
+    format!("{ASSIGNMENTS}{key}")
+}
+
+pub fn preserves_sparsity(layer: &Layer) -> bool {
+    layer.flag("preserve_sparsity", false)
 }
 
 /// Collects trainable weights that the layer has under some condition.
@@ -248,12 +285,17 @@ fn pruning_wrapper(layer: &Layer, release: Release) -> Vec<Slot> {
     slots
 }
 
-/// The wrapper's variables start with each weight and its centroids.
+/// The wrapper's variables start with each weight and its centroids, and end with the assignments.
 fn clustering_wrapper(layer: &Layer, release: Release) -> Vec<Slot> {
     let mut slots = Vec::new();
-    for (index, key) in (0..).zip(taken_by(layer, release)) {
-        slots.push(Slot::new(&key, true).at(2 * index));
-        slots.push(Slot::new(centroids_key(&key), true).at(2 * index + 1));
+    let keys = taken_by(layer, release);
+    for (index, key) in (0..).zip(&keys) {
+        slots.push(Slot::new(key, true).at(2 * index));
+        slots.push(Slot::new(centroids_key(key), true).at(2 * index + 1));
+        if preserves_sparsity(layer) {
+            let position = index - keys.len() as isize;
+            slots.push(Slot::new(assignments_key(key), false).at(position));
+        }
     }
     slots
 }
