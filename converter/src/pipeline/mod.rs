@@ -51,6 +51,7 @@ const FINALIZATION: &[Pass] = &[
     decompose::FAKE_QUANT,
     legalize::QUANTIZED_NODES,
     gpu::PLACE_QUANTIZED,
+    fuse::INTO_FLOAT_LAYERS,
     memory::DROP_RECORDS,
     guards::GUARDS,
 ];

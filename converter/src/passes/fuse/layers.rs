@@ -8,7 +8,7 @@
 //! ```
 
 use tflc_ir::limits::MAX_FOLDED_GROWTH;
-use tflc_ir::op::{Activation, Binary, Scales};
+use tflc_ir::op::{Activation, Binary, Reduce, Scales};
 use tflc_ir::{DType, Graph, Node, Op, Tensor, ValueId};
 
 use super::rounding::rounds_when_added;
@@ -19,6 +19,9 @@ use crate::rewrite::matching::{
 use crate::rewrite::{OrSkip, Patch, Skip, require, require_else};
 
 const HAS_OTHER_USERS: &str = "the layer's result is also used elsewhere";
+
+/// A batch norm shifts by a few standard deviations. Folding this much costs about six bits.
+const MAX_FOLDED_SHIFT: f32 = 64.0;
 
 /// A convolution or dense layer, with the positions of its operands.
 struct Layer<'a> {
@@ -175,6 +178,45 @@ pub fn fold_input_scale(graph: &Graph, root: &Node) -> Result<Patch, Skip> {
     Ok(Patch::copy(root)
         .with_operand(layer.data_operand, operands.input)
         .with_operand(layer.weights_operand, weights))
+}
+
+/// `dense(x * s)` and `dense(x + c)` become a dense layer with other weights or another bias.
+///
+/// Unlike [`fold_input_scale`], this takes a number for each input channel. It is therefore only
+/// for layers that stay in float.
+pub fn fold_input_channels(graph: &Graph, root: &Node) -> Result<Patch, Skip> {
+    let layer = Layer::of(root).or_skip()?;
+    let weights = layer.weights();
+    require(graph.constant(weights).is_some() && graph.has_one_use(weights))?;
+    require(graph.dtype(weights) == DType::F32)?;
+    let affine = single_use_producer(graph, root.inputs[layer.data_operand]).or_skip()?;
+    require(affine.op == Op::MUL || affine.op == Op::ADD)?;
+    let operands = split_constant(graph, affine).or_skip()?;
+    let values = per_channel_values(graph, operands.constant, operands.input)?;
+    require(graph.shape(weights).size(1) == Some(values.len()))?;
+    let row = Tensor::from_vec(&[1, values.len()], values)
+        .ok()
+        .or_skip()?;
+
+    let folded = Patch::copy(root).with_operand(layer.data_operand, operands.input);
+    if affine.op == Op::MUL {
+        let scaled = Patch::from(weights).then(Op::MUL, row);
+        return Ok(folded.with_operand(layer.weights_operand, scaled));
+    }
+
+    // W (x + c) + b = W x + (W c + b). With a large c, those two terms would cancel.
+    require(all_floats(&row, |shift| shift.abs() <= MAX_FOLDED_SHIFT))?;
+    let products = Patch::from(weights).then(Op::MUL, row);
+    let sum = Op::Reduce {
+        kind: Reduce::Sum,
+        keep_dims: false,
+    };
+    let mut new_bias = products.then(sum, Tensor::vector(vec![1i32]));
+    if let Some(bias) = root.input(layer.bias_operand) {
+        require(graph.constant(bias).is_some())?;
+        new_bias = new_bias.then(Op::ADD, bias);
+    }
+    Ok(folded.with_operand(layer.bias_operand, new_bias))
 }
 
 /// `activation(op(x))` becomes `op(x)` with a fused activation.

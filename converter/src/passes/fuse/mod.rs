@@ -24,6 +24,7 @@ mod template;
 #[cfg(test)]
 mod tests;
 
+use tflc_ir::contract::Target;
 use tflc_ir::op::{Binary, Unary};
 use tflc_ir::{Module, Op, Origin};
 
@@ -43,6 +44,25 @@ pub const INTO_LAYERS: Pass = Pass {
     name: "fuse-into-layers",
     run: |module, _| Ok(rewrite_module(module, layer_fusions)?),
 };
+
+/// Folds a batch norm into the float dense layer after it, where each operator takes room in the
+/// arena. It runs after quantization, which such weights would make less accurate.
+pub const INTO_FLOAT_LAYERS: Pass = Pass {
+    name: "fuse-into-float-layers",
+    run: |module, context| {
+        if context.platform.target == Target::Micro {
+            rewrite_module(module, float_layer_fusions)?;
+        }
+        Ok(())
+    },
+};
+
+fn float_layer_fusions(op: &Op) -> &'static [Rule] {
+    match op {
+        Op::FullyConnected(_) => &[layers::fold_input_channels],
+        _ => &[],
+    }
+}
 
 pub fn patterns(op: &Op) -> &'static [Rule] {
     match op {

@@ -3,12 +3,16 @@
 use std::f64::consts::SQRT_2;
 
 use insta::assert_snapshot;
+use tflc_ir::contract::Target;
 use tflc_ir::op::Padding::{Same, Valid};
 use tflc_ir::op::{Binary, Compare, Dense, Reduce, Ties, Unary};
 use tflc_ir::{DType, Op, Tensor};
 
-use super::{INTO_LAYERS, PATTERNS};
-use crate::passes::testing::{DYNAMIC, matmul, module, operators, pool, rewritten, run_pass};
+use super::{INTO_FLOAT_LAYERS, INTO_LAYERS, PATTERNS};
+use crate::passes::testing::{
+    DYNAMIC, assert_same_results, before_and_after, matmul, module, operators, pool, rewritten,
+    run_pass,
+};
 
 #[test]
 fn gelu() {
@@ -231,6 +235,20 @@ fn fold_input_scale() {
         net.dense(scaled, 2)
     });
     assert_snapshot!(rewritten(INTO_LAYERS, module));
+}
+
+#[test]
+fn fold_input_channels() {
+    let before = module(&[2, 3], |net, x| {
+        let scaled = net.with_weights(Op::MUL, x, &[3]);
+        let shifted = net.with_weights(Op::ADD, scaled, &[3]);
+        net.dense(shifted, 2)
+    });
+    let for_litert = run_pass(INTO_FLOAT_LAYERS, &before, Target::Litert.into());
+    assert_eq!(operators(&for_litert), operators(&before));
+    let after = run_pass(INTO_FLOAT_LAYERS, &before, Target::Micro.into());
+    assert_same_results(&before, &after);
+    assert_snapshot!(before_and_after(&before, &after));
 }
 
 #[test]
