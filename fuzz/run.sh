@@ -31,7 +31,8 @@ seed_keras() {
 seed_recorded() {
     local count=0
     gzip -dc "${@:2}" | grep -oE '"graph": "[0-9a-f]+' | while read -r field; do
-        perl -e 'print pack "H*", <> =~ /\w+/g' <<<"${field##*\"}" >"$1/$((count += 1))"
+        count=$((count + 1))
+        perl -e 'print pack "H*", <> =~ /\w+/g' <<<"${field##*\"}" >"$1/$count"
     done
 }
 
