@@ -116,6 +116,9 @@ fn rust_files_under(folder: &Path) -> Vec<PathBuf> {
     files
 }
 
+/// Messages quote commands of these programs, with their own flags.
+const OTHER_TOOLS: [&str; 2] = ["cargo ", "stablehlo-translate "];
+
 #[test]
 fn the_libraries_name_only_flags_that_exist() {
     let sandbox = Sandbox::new();
@@ -127,7 +130,8 @@ fn the_libraries_name_only_flags_that_exist() {
     for library in LIBRARIES {
         for path in rust_files_under(&root.join(library).join("src")) {
             for line in fs::read_to_string(&path).unwrap().lines() {
-                if line.trim_start().starts_with("//") || line.contains("cargo ") {
+                let runs_another_tool = OTHER_TOOLS.iter().any(|tool| line.contains(tool));
+                if line.trim_start().starts_with("//") || runs_another_tool {
                     continue;
                 }
                 assert!(flags_in(line).is_subset(&known), "{path:?}: {line}");

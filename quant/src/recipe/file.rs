@@ -298,7 +298,7 @@ range = [0, 6.5]
                 "new-key = 1\nversion = 2",
                 "line 2: the recipe has version 2",
             ),
-            ("\n\ntarget = \"gpu\"", "line 3: "),
+            ("\n\ntarget = \"tpu\"", "line 3: "),
         ] {
             let message = Recipe::parse(text).unwrap_err().to_string();
             assert!(message.starts_with(expected), "{message}");
