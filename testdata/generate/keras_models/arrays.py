@@ -30,13 +30,18 @@ def ops_statistics(c: Case) -> Any:
 @case(since=(3, 16), suffixes=("keras",))
 def ops_numbers(c: Case) -> Any:
     ops = c.keras.ops
-    x = c.given(np.float32([[0.0, -0.0, 1.5], [-2.25, 0.3, -0.1]]))
+    x = c.given(np.array([[0.0, -0.0, 1.5], [-2.25, 0.3, -0.1]], np.float32))
     y = c.floats(3)
-    n = c.given(np.int32([[0, 1, 2], [3, 5, 1]]))
+    n = c.given(np.array([[0, 1, 2], [3, 5, 1]], np.int32))
     outputs = [getattr(ops, name)(x) for name in ["signbit", "sinc", "real", "imag", "conj", "conjugate", "isreal"]]
     outputs += [ops.angle(y), ops.isposinf(1 / x), ops.isneginf(1 / x), ops.copysign(y, x), ops.logaddexp2(x, y)]
     outputs += [ops.ldexp(y, n), ops.float_power(n, 1.5), ops.left_shift(n - 2, n), ops.bitwise_left_shift(n, 3)]
-    outputs += [ops.isin(n, np.int32([1, 5])), ops.isin(n, n + 2, invert=True), ops.allclose(x, y), ops.allclose(x, x)]
+    outputs += [
+        ops.isin(n, np.array([1, 5], np.int32)),
+        ops.isin(n, n + 2, invert=True),
+        ops.allclose(x, y),
+        ops.allclose(x, x),
+    ]
     outputs += [ops.select([x > 1, y > 0], [x, y], 7.0), ops.psnr(x, y, 2.0), ops.in_top_k(n[:, 2], y, 2)]
     return [*outputs, ops.searchsorted(ops.sort(y[0]), x), ops.searchsorted(ops.sort(n[0]), n, side="right")]
 
@@ -57,5 +62,5 @@ def ops_arrays(c: Case) -> Any:
     outputs += [*ops.slogdet(x[..., :4]), ops.logdet(square), *ops.qr(x[..., :3])]
     outputs += [ops.linalg.matrix_power(square / 4, n) for n in (0, 5, -2)]
     outputs.append(ops.linalg.cholesky_inverse(ops.cholesky(square)))
-    ids = np.int32([1, 0, 1, 0])
+    ids = np.array([1, 0, 1, 0], np.int32)
     return outputs + [getattr(ops, f"segment_{name}")(x[0], ids, 2) for name in ("max", "min", "prod")]

@@ -18,7 +18,7 @@ def fractions(c: Case) -> Any:
 
 def operators(x: Any, y: Any) -> list[Any]:
     outputs = [x + y, 1 - x, x * 2.5, x / (y + 9), 3 / (y + 9), -x, abs(x), x**2, x // 0.3, x % 0.3]
-    outputs += [x[:, 1], x[..., ::-1], x[:, None, 1:], x[:, -1, :2], x + np.float32([1, 2, 3, 4])]
+    outputs += [x[:, 1], x[..., ::-1], x[:, None, 1:], x[:, -1, :2], x + np.array([1, 2, 3, 4], np.float32)]
     return outputs
 
 
@@ -188,10 +188,10 @@ def ops_others(c: Case) -> Any:
     image = c.given(c.rng.uniform(size=(2, 3, 4, 3)).astype("float32"))
     outputs = [ops.fmod(x, 0.7), ops.heaviside(x, y), ops.cbrt(x), ops.ptp(x, 1), ops.fliplr(x)]
     outputs += [ops.bitwise_and(tokens, 6), ops.bitwise_or(tokens, 2), ops.bitwise_xor(tokens, 3)]
-    outputs += [ops.cast(ops.isclose(x, y, atol=0.5), "int32"), ops.digitize(x, np.float32([0, 1]))]
+    outputs += [ops.cast(ops.isclose(x, y, atol=0.5), "int32"), ops.digitize(x, np.array([0, 1], np.float32))]
     outputs += [ops.cast(ops.saturate_cast(x * 200, "uint8"), "int32"), ops.multi_hot(tokens, 6)]
     outputs += [ops.slice_update(x, [0, 1, 0], y[:, :1]), ops.scatter_update(x, [[1], [0]], y)]
-    outputs += [ops.segment_sum(x, np.int32([2, 0]), 3), ops.outer(x[:, 0], y[:, 1])]
+    outputs += [ops.segment_sum(x, np.array([2, 0], np.int32), 3), ops.outer(x[:, 0], y[:, 1])]
     outputs.append(ops.batch_normalization(x, c.normal(3), abs(c.normal(3)), 1, c.normal(3)))
     outputs += [ops.image.rgb_to_hsv(image), ops.image.hsv_to_rgb(image)]
     outputs.append(ops.image.pad_images(image, 1, 0, 0, target_width=5))
