@@ -19,7 +19,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from . import arrays, functions, layers, old_files, optimized, quantized, sequences, structure  # noqa: F401
+from . import arrays, functions, layers, old_files, optimized, quantized, sequences, signals, structure  # noqa: F401
 from .case import RECIPES, Case, Recipe
 from .recording import describe_call, update_archive
 

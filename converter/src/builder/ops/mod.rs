@@ -53,6 +53,7 @@ pub mod segment;
 pub mod shape;
 pub mod slice;
 pub mod sparse;
+pub mod special;
 pub mod strings;
 #[cfg(test)]
 mod tests;

@@ -141,6 +141,16 @@ impl<'m> Site<'m> {
         Ok(())
     }
 
+    /// Refuses a file from before Keras `3.minor`. `action` says what differed until then.
+    pub fn ensure_since(&self, minor: u32, action: &str) -> Result<()> {
+        if self.release.is_at_least(3, minor) {
+            return Ok(());
+        }
+        Err(needs_keras(format!(
+            "{action}, which tflc converts only for files from Keras 3.{minor} and later"
+        )))
+    }
+
     pub fn unsupported_value(&self, key: &str) -> Refusal {
         const MAX_CHARACTERS: usize = 80;
         let text = self.json(key).to_string();

@@ -8,7 +8,7 @@ use crate::builder::ops::color;
 use crate::builder::ops::matmul::{MatMulSpec, matmul};
 use crate::builder::ops::patches::extract_patches;
 use crate::builder::ops::resize::{Coordinates, Interpolation};
-use crate::keras::call::Call;
+use crate::keras::call::{Call, needs_keras};
 use crate::keras::layers::convolution::{Geometry, widened};
 use crate::keras::layers::images::{Method, resize};
 use crate::keras::lowering::{Lowering, one};
@@ -109,6 +109,24 @@ fn on_images<'a>(
 ) -> Result<Val<'a>> {
     let x = call.layout().to_channels_last(call.input(), 4);
     Ok(call.layout().restore(function(x)?, 4))
+}
+
+/// For the functions whose result Keras would round to the type of an integer operand.
+pub fn float_operand<'a>(call: Call<'a>, key: &str) -> Result<Val<'a>> {
+    let x = call.tensor(key);
+    if !x.dtype().is_float() {
+        return Err(needs_keras("is converted only for float tensors"));
+    }
+    Ok(x.to_f32())
+}
+
+/// A batch of float images, with the channels last.
+pub fn float_images<'a>(call: Call<'a>, key: &str) -> Result<Val<'a>> {
+    let x = float_operand(call, key)?;
+    if x.rank()? != 4 {
+        return Err(needs_keras("is converted only for batches of images"));
+    }
+    Ok(call.layout().to_channels_last(x, 4))
 }
 
 fn patches(call: Call) -> Result<Val> {

@@ -9,6 +9,7 @@ use crate::builder::ops::complex::Complex;
 use crate::builder::ops::diagonals::{Band, band_part, take_diagonals};
 use crate::builder::ops::fourier::{self, Direction};
 use crate::builder::ops::linalg::{self, Triangle};
+use crate::builder::ops::scatter::invert_permutation;
 use crate::keras::call::{Call, Masked, unmasked};
 use crate::keras::layers::audio::{frames, short_time_spectra};
 use crate::keras::layers::dense::project;
@@ -66,6 +67,12 @@ pub const TABLE: &[Lowering] = &[
     }),
     one("ops.Logdet", |call| {
         Ok(linalg::log_determinant(call.floats())?.log_magnitude)
+    }),
+    many("ops.LuFactor", |call| {
+        let x = call.floats();
+        ensure!(x.rank()? == 2, "its input is no matrix");
+        let lu = linalg::lu(x)?;
+        Ok(unmasked([lu.factors, invert_permutation(lu.permutation)]))
     }),
     many("ops.Qr", |call| {
         let is_full = call.choice("mode", &["reduced", "complete"])? == "complete";
@@ -176,7 +183,7 @@ fn diagonal(call: Call) -> Result<Val> {
 }
 
 /// Keras passes a complex tensor as its real and its imaginary part.
-fn joined(call: Call) -> Result<Val> {
+pub fn joined(call: Call) -> Result<Val> {
     let [re, im] = call.tensors("x")[..] else {
         return Err(call.unsupported_value("x"));
     };

@@ -9,7 +9,7 @@ use super::elementwise::{is_close, truth};
 use crate::builder::Result;
 use crate::builder::expr::Val;
 use crate::builder::ops::search::{Side, in_top_k, search_sorted};
-use crate::builder::ops::{arithmetic, elementary, logic};
+use crate::builder::ops::{arithmetic, elementary, logic, special};
 use crate::keras::call::{Call, promote};
 use crate::keras::lowering::{Lowering, binary, one, unary};
 
@@ -27,6 +27,8 @@ pub const TABLE: &[Lowering] = &[
         let angle = x.to_f32() * PI;
         (angle.sin() / angle).when(angle.not_equal(0), 1)
     }),
+    unary("ops.Erfinv", |x| special::inverse_erf(x.to_f32())),
+    unary("ops.I0", |x| special::bessel_i0(x.to_f32())),
     binary("ops.FloatPower", |x, y| {
         arithmetic::pow(x.to_f32(), y.to_f32())
     }),

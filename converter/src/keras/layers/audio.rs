@@ -60,7 +60,7 @@ pub fn frames(x: Val, length: usize, stride: usize) -> Result<Val> {
 }
 
 /// A window of `sequence_length` elements, in the middle of a frame.
-fn window(call: Call, frame_length: usize) -> Result<Val> {
+pub fn window(call: Call, frame_length: usize) -> Result<Val> {
     let length = call.get("sequence_length", frame_length);
     ensure!(
         (2..=frame_length).contains(&length),
