@@ -3,6 +3,7 @@
 
 use tflc_ir::op::Dense;
 use tflc_ir::{DType, Module, Op, Tensor};
+use tflc_quant::metrics::OutputKind;
 use tflc_quant::{Calibration, Effort, IoType, Mode, NO_FLOOR, QuantError, Recipe, Summary};
 
 use crate::model::{Model, WIDTH, bytes, named, recipe, two_layers, unwatched};
@@ -180,4 +181,28 @@ fn a_method_that_cannot_run_is_an_error_if_asked_for_and_is_named_otherwise() {
             ..
         })
     ));
+}
+
+/// The kind of an output that a table gives at the ARG_MAX of each of `rows` rows.
+fn kind_of_lookup_at_arg_max(rows: i32) -> OutputKind {
+    let mut model = Model::new(1, 1.0);
+    let shape = model.ints(&[rows, -1]);
+    let scores = model.op(Op::Reshape, &[model.x, shape]);
+    let axis = model.ints(&[1]);
+    let best = model.op(Op::ArgMax(DType::I32), &[scores, axis]);
+    let table = model.constant(&[1024], 1.0);
+    let gather = Op::Gather {
+        axis: 0,
+        batch_dims: 0,
+    };
+    let found = model.op(gather, &[table, best]);
+    model.output(found);
+    let module = model.module();
+    OutputKind::of_outputs(&module, tflc_quant::entry(&module))[0]
+}
+
+#[test]
+fn rows_with_an_arg_max_each_are_compared_in_their_order() {
+    assert_eq!(kind_of_lookup_at_arg_max(2), OutputKind::Values);
+    assert_eq!(kind_of_lookup_at_arg_max(1), OutputKind::Selection);
 }

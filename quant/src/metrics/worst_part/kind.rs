@@ -80,8 +80,11 @@ fn selected_values(module: &Module, graph: &Graph) -> Vec<bool> {
         for (position, &value) in node.outputs.iter().enumerate() {
             // The first result of TOP_K holds the sorted values, which vary smoothly.
             let is_smooth = node.op == Op::TopK && position == 0;
-            selected[value.index()] =
-                inherits || calls_selection || (selects(&node.op) && !is_smooth);
+            // An ARG_MAX within each of several rows leaves those rows in their places.
+            let keeps_rows = matches!(node.op, Op::ArgMax(_) | Op::ArgMin(_))
+                && graph.shape(value).elements() != Some(1);
+            let picks_rows = selects(&node.op) && !is_smooth && !keeps_rows;
+            selected[value.index()] = inherits || calls_selection || picks_rows;
         }
     }
     selected
