@@ -67,7 +67,9 @@ def test_check_knows_when_litert_overwrites_a_tensor(producer, viewer, changer, 
     assert checked(original, tmp_path).returncode == int(is_overwritten)
 
     model = converted(original, tmp_path)
-    assert operator_count(model) == operator_count(original) + is_overwritten
+    # This SQUEEZE changes no shape. It is removed, and then nothing needs a copy.
+    added = -1 if viewer == "SQUEEZE" else is_overwritten
+    assert operator_count(model) == operator_count(original) + added
     assert_litert_gives(model, [X], expected)
     assert checked(model, tmp_path).returncode == 0
 

@@ -106,7 +106,7 @@ int main(void) {{ fwrite(digits_tflite, 1, digits_tflite_len, stdout); return (s
         == (tmp_path / "digits.tflite").read_bytes()
     )
     methods = re.findall(r"\.Add(\w+)\(\)", (tmp_path / file).read_text())
-    assert methods == ["Add", "Conv2D", "DepthwiseConv2D", "FullyConnected", "MaxPool2D", "Reshape"]
+    assert methods == ["Add", "Conv2D", "DepthwiseConv2D", "FullyConnected", "MaxPool2D"]
 
 
 def test_quantizing_keeps_associated_files(tmp_path):

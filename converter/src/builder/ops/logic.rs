@@ -8,12 +8,31 @@ pub fn is_nan(x: Val) -> Val {
     x.not_equal(x)
 }
 
+/// The largest magnitude of `x` that counts as finite.
+///
+/// Without XNNPACK, LiteRT's DIV clamps an infinite result to the largest float. So for a quotient
+/// that number counts as infinite too.
+pub fn largest_finite(x: Val) -> f32 {
+    match x.producer() {
+        Some(producer) if producer.op == Op::DIV => f32::MAX.next_down(),
+        _ => f32::MAX,
+    }
+}
+
 pub fn is_infinite(x: Val) -> Val {
-    x.abs().greater(f32::MAX)
+    x.abs().greater(largest_finite(x))
+}
+
+pub fn is_positive_infinity(x: Val) -> Val {
+    x.greater(largest_finite(x))
+}
+
+pub fn is_negative_infinity(x: Val) -> Val {
+    x.less(-largest_finite(x))
 }
 
 pub fn is_finite(x: Val) -> Val {
-    x.abs().less_equal(f32::MAX)
+    x.abs().less_equal(largest_finite(x))
 }
 
 /// Chooses elementwise, and broadcasts all three operands.

@@ -219,7 +219,8 @@ fn filled<'a>(call: Call<'a>, element: Val<'a>) -> Val<'a> {
 
 fn nan_to_num(call: Call) -> Result<Val> {
     let x = call.floats();
-    let y = x.when(x.less_equal(f32::MAX), call.get("posinf", f32::MAX));
-    let y = y.when(x.greater_equal(f32::MIN), call.get("neginf", f32::MIN));
+    let largest = logic::largest_finite(x);
+    let y = x.when(x.less_equal(largest), call.get("posinf", f32::MAX));
+    let y = y.when(x.greater_equal(-largest), call.get("neginf", f32::MIN));
     Ok(y.when(x.equal(x), call.get("nan", 0.0f32)))
 }

@@ -21,8 +21,8 @@ pub const TABLE: &[Lowering] = &[
         let magnitude = x.to_f32().abs();
         (-magnitude).when(has_sign_bit(y), magnitude)
     }),
-    unary("ops.Isposinf", |x| x.to_f32().greater(f32::MAX)),
-    unary("ops.Isneginf", |x| x.to_f32().less(f32::MIN)),
+    unary("ops.Isposinf", |x| logic::is_positive_infinity(x.to_f32())),
+    unary("ops.Isneginf", |x| logic::is_negative_infinity(x.to_f32())),
     unary("ops.Sinc", |x| {
         let angle = x.to_f32() * PI;
         (angle.sin() / angle).when(angle.not_equal(0), 1)

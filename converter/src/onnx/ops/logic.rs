@@ -62,8 +62,8 @@ fn is_infinite(node: Node) -> Result<Val> {
     let detects_negative = node.attr("detect_negative", true);
     Ok(match (detects_positive, detects_negative) {
         (true, true) => logic::is_infinite(x),
-        (true, false) => x.greater(f32::MAX),
-        (false, true) => x.less(f32::MIN),
+        (true, false) => logic::is_positive_infinity(x),
+        (false, true) => logic::is_negative_infinity(x),
         (false, false) => x.less(x),
     })
 }
