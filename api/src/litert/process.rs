@@ -79,9 +79,8 @@ impl<'a> Worker<'a> {
         command.arg(WORKER_SUBCOMMAND).arg(library);
         command.stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut child = command.stderr(log.try_clone()?).spawn()?;
-        let (Some(requests), Some(stdout)) = (child.stdin.take(), child.stdout.take()) else {
-            unreachable!("both streams are piped");
-        };
+        let requests = child.stdin.take().expect("stdin is piped");
+        let stdout = child.stdout.take().expect("stdout is piped");
 
         let (sender, replies) = mpsc::channel();
         std::thread::spawn(move || {

@@ -54,9 +54,10 @@ fn answer_requests(library: &Path, requests: &Receiver<Message<Request>>) -> Res
     reply(&Message::bare(Reply::Ready))?;
 
     let Message { header, mut blobs } = requests.recv()?;
-    let (Request::Load { signature }, Some(file)) = (header, blobs.pop()) else {
+    let Request::Load { signature } = header else {
         return Err("the first request has to be the model".into());
     };
+    let file = blobs.pop().ok_or("the first request has to be the model")?;
     let model = Model::from_buffer(&environment, file)?;
     let setup = Setup {
         environment: &environment,

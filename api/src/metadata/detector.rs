@@ -86,10 +86,10 @@ fn describe_corners(
     let has_anchor_keys = options.box_scales.is_some()
         || options.exponential_sizes.is_some()
         || options.sigmoid.is_some();
-    let Some(order) = options
-        .box_order
-        .filter(|_| is_complete && !has_anchor_keys)
-    else {
+    if !is_complete || has_anchor_keys {
+        return Err(mixed_keys());
+    }
+    let Some(order) = options.box_order else {
         return Err(mixed_keys());
     };
     let port = &graph.outputs()[boxes];
@@ -137,7 +137,10 @@ fn describe_anchors(
         || options.count.is_some()
         || options.box_order.is_some()
         || options.box_units.is_some();
-    let Some(scales) = options.box_scales.filter(|_| !has_corner_keys) else {
+    if has_corner_keys {
+        return Err(mixed_keys());
+    }
+    let Some(scales) = options.box_scales else {
         return Err(mixed_keys());
     };
     if !scales.iter().all(|scale| scale.is_normal()) {

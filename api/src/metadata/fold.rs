@@ -29,7 +29,10 @@ pub fn is_folded(module: &Module) -> bool {
 
 /// Folds into `target` what was folded into `folded`.
 pub fn copy(folded: &Module, target: &mut Module) -> Result<()> {
-    let Some(record) = folded.metadata_entry(ENTRY).filter(|_| !is_folded(target)) else {
+    if is_folded(target) {
+        return Ok(());
+    }
+    let Some(record) = folded.metadata_entry(ENTRY) else {
         return Ok(());
     };
     let preprocessing: Preprocessing = serde_json::from_slice(record).map_err(|cause| {

@@ -233,7 +233,10 @@ fn common_batch(graph: &Graph) -> Option<NonZeroUsize> {
         .filter(|shape| shape.rank() != Some(0))
         .map(|shape| shape.size(0));
     let first = sizes.next()??;
-    NonZeroUsize::new(first).filter(|_| sizes.all(|size| size == Some(first)))
+    if sizes.any(|size| size != Some(first)) {
+        return None;
+    }
+    NonZeroUsize::new(first)
 }
 
 fn without_advice_for(flags: &[&str], error: Error, elsewhere: &str) -> Error {

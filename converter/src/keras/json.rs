@@ -74,8 +74,16 @@ fn quote_non_finite(text: &str) -> Cow<'_, str> {
 /// with `start`, `stop` and `step`.
 fn unwrap_values(json: &mut Json) {
     match json {
-        Json::Array(items) => items.iter_mut().for_each(unwrap_values),
-        Json::Object(fields) => fields.values_mut().for_each(unwrap_values),
+        Json::Array(items) => {
+            for item in items {
+                unwrap_values(item);
+            }
+        }
+        Json::Object(fields) => {
+            for field in fields.values_mut() {
+                unwrap_values(field);
+            }
+        }
         _ => return,
     }
     let places: &[&str] = match class_of(json) {
