@@ -102,8 +102,7 @@ fn measure(
     let module = pipeline
         .legalize(module, &settings.recipe)
         .map_err(|error| model.adapt_advice(error.into()))?;
-    let samples = data.samples_for(&module, model, monitor)?;
-    let samples = samples.for_calibration(monitor)?;
+    let samples = data.calibration_for(&module, model, monitor)?;
     let progress = progress_callback(monitor);
     let checksum = model.checksum(&import_options);
     let saved = tflc_quant::calibrate(module, &checksum, &samples, &progress)?;

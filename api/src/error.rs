@@ -128,7 +128,7 @@ impl From<QuantError> for Error {
             Runtime(cause) => return cause.into(),
             Cancelled => ErrorKind::Cancelled,
             GoalMissed(_) | Ruined(_) => ErrorKind::GoalMissed,
-            NoSamples | BadStatistics(_) | OtherModel => ErrorKind::Data,
+            NoSamples | Unsampled(_) | BadStatistics(_) | OtherModel => ErrorKind::Data,
             MixedNeedsGoal
             | SizeNeedsMixed
             | Int16OnGpu

@@ -57,7 +57,9 @@ mod _native {
     ) -> PyResult<Bytes> {
         let mut options = Options::<ConvertOptions>::parse(keywords)?;
         options.command.image_options = options.data.clone();
-        let calibration = inputs::open_optional(calibration, &options.data)?;
+        let calibration = calibration
+            .map(|source| source.open_for_calibration(&options.data, &model, &options.model))
+            .transpose()?;
         let conversion = worker::run(py, options.threads, move |monitor| {
             let model = model.open(&options.model)?;
             tflc::convert(&model, calibration.as_ref(), &options.command, monitor)
@@ -81,7 +83,7 @@ mod _native {
         keywords: Keywords,
     ) -> PyResult<Bytes> {
         let options = Options::<CalibrateOptions>::parse(keywords)?;
-        let data = calibration.open(&options.data)?;
+        let data = calibration.open_for_calibration(&options.data, &model, &options.model)?;
         let statistics = worker::run(py, options.threads, move |monitor| {
             let model = model.open(&options.model)?;
             tflc::calibrate(&model, &data, &options.command, monitor)

@@ -5,8 +5,12 @@ from ._options import ErrorKind
 
 _Model: TypeAlias = str | bytes
 _NpyFiles: TypeAlias = list[tuple[str | None, bytes]]
-_Data: TypeAlias = str | _NpyFiles | Iterable[_NpyFiles]
+_Data: TypeAlias = str | _NpyFiles | Iterable[_Sample]
 _Keywords: TypeAlias = dict[str, list[str]]
+
+class _Sample(TypedDict):
+    key: str | None
+    files: _NpyFiles
 
 class _Report(TypedDict):
     text: str

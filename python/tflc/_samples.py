@@ -7,16 +7,15 @@ from __future__ import annotations
 
 import io
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
-
-from . import _errors
 
 if TYPE_CHECKING:
     from typing import TypeAlias
 
     from numpy.typing import ArrayLike, NDArray
 
+    from ._native import _Sample as Sample
     from ._options import Path
 
     Arrays: TypeAlias = ArrayLike | Mapping[str, ArrayLike]
@@ -24,14 +23,14 @@ if TYPE_CHECKING:
     NpyFiles: TypeAlias = list[tuple[str | None, bytes]]
 
 
-def source(data: Data) -> str | NpyFiles | Iterable[NpyFiles]:
+def source(data: Data) -> str | NpyFiles | Iterable[Sample]:
     """Returns a path, arrays with the samples along axis 0, or one sample after the other."""
     if isinstance(data, (str, os.PathLike)):
         return os.fspath(data)
     if isinstance(data, Mapping) or hasattr(data, "__array__"):
         return _encode(data)
     samples: Any = data() if callable(data) else data
-    encoded = map(_encode, _without_signature_keys(samples))
+    encoded = map(_encode_sample, samples)
     # `max_samples` can only spread over samples that are known to end.
     return list(encoded) if isinstance(samples, Sequence) else encoded
 
@@ -60,19 +59,13 @@ def decode(file: bytes) -> NDArray[Any]:
     return array
 
 
-def _without_signature_keys(samples: Iterable[Any]) -> Iterator[Any]:
+def _encode_sample(sample: Any) -> Sample:
     """A `representative_dataset` may yield `(signature key, inputs)`."""
-    keys = set()
-    for sample in samples:
-        match sample:
-            case (str() as key, Mapping() as inputs):
-                keys.add(key)
-                if len(keys) > 1:
-                    cause = f"the samples are for several signatures, {sorted(keys)}"
-                    raise _errors.error("data", f"{cause}; convert one at a time")
-                yield inputs
-            case _:
-                yield sample
+    match sample:
+        case (str() as key, Mapping() as inputs):
+            return {"key": key, "files": _encode(inputs)}
+        case _:
+            return {"key": None, "files": _encode(sample)}
 
 
 def _encode(arrays: Any) -> NpyFiles:

@@ -1,5 +1,6 @@
 //! Why a model could not be quantized.
 
+use crate::signatures::Unsampled;
 use crate::{IoType, Mode};
 use tflc_ir::Node;
 
@@ -17,6 +18,12 @@ pub enum QuantError {
     NeedsCalibration(Mode),
     #[error("there are no calibration samples")]
     NoSamples,
+    #[error(
+        "the signature `{}` has no calibration samples, so it cannot compute in integers\nhelp: {}",
+        .0.key,
+        .0.advice
+    )]
+    Unsampled(Unsampled),
     #[error(
         "{0} inputs or outputs need integer activations, and this conversion has none\n\
          help: add --quantize int8, uint8, int16x8 or int4 with --calibration, or keep float32"

@@ -9,6 +9,7 @@ use tflc_runtime::Samples;
 
 use crate::plan::Plan;
 use crate::prepare::{self, QatParams};
+use crate::signatures::{Unsampled, sampled_graphs, unsampled};
 use crate::{
     IoType, Mode, Progress, QuantError, Recipe, Result, SavedStatistics, Statistics, check,
 };
@@ -83,6 +84,22 @@ impl<'a> Job<'a> {
             }
         }
         Ok(())
+    }
+
+    /// The signatures that calibration leaves without ranges.
+    pub fn unsampled_signatures(&self) -> Vec<Unsampled> {
+        if !self.recipe.needs_ranges() || self.trained.any || self.recipe.default_range.is_some() {
+            return Vec::new();
+        }
+        if let Some(samples) = self.samples {
+            return unsampled(&self.module, &sampled_graphs(&self.module, samples), false);
+        }
+        let Some(statistics) = &self.statistics else {
+            return Vec::new();
+        };
+        let mut reached = self.module.signature_graphs();
+        reached.retain(|&graph| statistics.has_reached(graph));
+        unsampled(&self.module, &reached, true)
     }
 
     /// Whether QAT or the recipe gives any ranges.

@@ -34,6 +34,8 @@ pub mod roles;
 mod scheme;
 mod self_check;
 mod sets;
+mod sharing;
+mod signatures;
 pub mod statistics;
 mod summary;
 mod validate;
@@ -49,6 +51,7 @@ pub use recipe::{
     Effort, Granularity, IoType, Methods, Mode, NO_FLOOR, Recipe, RecipeError, Rule, UnknownChoice,
     parse_min_sqnr,
 };
+pub use signatures::graph_of_sample;
 pub use statistics::{SavedStatistics, Statistics};
 pub use summary::{Exception, Summary};
 pub use validate::{Assessment, OutputAccuracy};
@@ -68,7 +71,7 @@ pub(crate) fn report(progress: &Progress, stage: &str, done: usize, total: usize
     }
 }
 
-/// The graph that samples are for: that of the default signature, or else of the first.
+/// The graph that samples without a key are for: that of the default signature, or else of the first.
 pub fn entry(module: &Module) -> GraphId {
     let default = module
         .signatures

@@ -7,6 +7,7 @@ use tflc_ir::contract::Target;
 use crate::job::{Calibration, Job};
 use crate::methods::{self, Candidate};
 use crate::plan::Plan;
+use crate::signatures::Unsampled;
 use crate::validate::{Split, Validator};
 use crate::{Effort, Mode, Progress, QuantError, Recipe, Result, Summary, check, self_check};
 
@@ -19,11 +20,21 @@ pub fn run(
 ) -> Result<(Module, Summary)> {
     let mode = recipe.mode.unwrap_or(Mode::None);
     let stays_float = mode == Mode::None && recipe.rules.is_empty();
+    let mut unsampled = Vec::new();
     let (module, mut summary) = if stays_float {
         (module, Summary::unchanged())
     } else {
-        run_job(&Job::new(module, recipe, calibration, progress)?)?
+        let job = Job::new(module, recipe, calibration, progress)?;
+        unsampled = job.unsampled_signatures();
+        run_job(&job).map_err(|error| blame_missing_samples(error, &unsampled))?
     };
+    for (position, Unsampled { key, advice }) in unsampled.iter().enumerate() {
+        let warning = format!(
+            "the signature `{key}` has no calibration samples, so its activations have no \
+             measured ranges; {advice}"
+        );
+        summary.warnings.insert(position, warning);
+    }
 
     // Samples serve to measure any quantized model, but statistics only give ranges.
     let ignores_calibration = match calibration {
@@ -38,9 +49,20 @@ pub fn run(
         ));
     }
     if recipe.integer_only {
-        check::integer_only(&module, &summary)?;
+        check::integer_only(&module, &summary)
+            .map_err(|error| blame_missing_samples(error, &unsampled))?;
     }
     Ok((module, summary))
+}
+
+/// Replaces an error about missing ranges by its cause, if a signature has no samples.
+fn blame_missing_samples(error: QuantError, unsampled: &[Unsampled]) -> QuantError {
+    match (&error, unsampled.first()) {
+        (QuantError::IoWithoutRange { .. } | QuantError::FloatOperators(_), Some(signature)) => {
+            QuantError::Unsampled(signature.clone())
+        }
+        _ => error,
+    }
 }
 
 fn run_job(job: &Job) -> Result<(Module, Summary)> {

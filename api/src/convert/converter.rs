@@ -172,14 +172,11 @@ impl<'a> Converter<'a> {
         let samples;
         let checksum;
         let calibration = if let Some(data) = self.calibration {
-            samples = data
-                .samples_for(&module, self.model, self.monitor)?
-                .for_calibration(self.monitor)?;
+            samples = data.calibration_for(&module, self.model, self.monitor)?;
             Calibration::Data(&samples)
         } else if let Some(saved) = &self.statistics {
-            checksum = self
-                .model
-                .checksum(&self.settings.import_options(self.model));
+            let options = self.settings.import_options(self.model);
+            checksum = self.model.checksum_to_match(saved, &options);
             Calibration::Statistics {
                 saved,
                 source: &checksum,

@@ -2,11 +2,10 @@
 
 use tflc_analysis::describe::TensorType;
 use tflc_converter::MovedPorts;
-use tflc_ir::{Dim, Module, Type};
+use tflc_ir::{Dim, GraphId, Module, Type};
 
 use super::layout::{Grouping, InputShape, Layout};
 use super::numpy::{self, ListedArray, StoredArray};
-use crate::model::{entry_graph, moved_ports};
 use crate::{Error, Result, text};
 
 /// An input of the model.
@@ -19,9 +18,9 @@ pub struct ModelInput {
 }
 
 impl ModelInput {
-    pub fn all_of(module: &Module) -> Vec<Self> {
-        let graph = entry_graph(module);
-        let moved = moved_ports(module);
+    pub fn all_of(module: &Module, id: GraphId) -> Vec<Self> {
+        let graph = module.graph(id);
+        let moved = MovedPorts::of(module, id).unwrap_or_default();
         let mut inputs = Vec::new();
         for port in graph.inputs() {
             inputs.push(Self {
@@ -209,19 +208,9 @@ fn find_array<'a>(
     inputs: &[ModelInput],
     position: usize,
 ) -> Option<&'a ListedArray> {
-    let name = &inputs[position].name;
-    // In TensorFlow, `x` and `x:0` are the same tensor.
-    let other_spelling = match name.strip_suffix(":0") {
-        Some(node) => node.to_owned(),
-        None => format!("{name}:0"),
-    };
-    for key in [name.clone(), other_spelling, format!("arr_{position}")] {
-        if let Some(found) = arrays
-            .iter()
-            .find(|listed| listed.name.as_ref() == Some(&key))
-        {
-            return Some(found);
-        }
+    let by_name = find_by_name(arrays, &inputs[position]);
+    if let Some(found) = by_name.or_else(|| find_key(arrays, &format!("arr_{position}"))) {
+        return Some(found);
     }
     // Going by position is safe if there are no names, or if there is only one array to choose.
     let has_names = arrays.iter().any(|listed| listed.name.is_some());
@@ -229,6 +218,20 @@ fn find_array<'a>(
         return arrays.get(position);
     }
     None
+}
+
+pub fn find_by_name<'a>(arrays: &'a [ListedArray], input: &ModelInput) -> Option<&'a ListedArray> {
+    let name = &input.name;
+    // In TensorFlow, `x` and `x:0` are the same tensor.
+    let other_spelling = match name.strip_suffix(":0") {
+        Some(node) => node.to_owned(),
+        None => format!("{name}:0"),
+    };
+    find_key(arrays, name).or_else(|| find_key(arrays, &other_spelling))
+}
+
+fn find_key<'a>(arrays: &'a [ListedArray], key: &str) -> Option<&'a ListedArray> {
+    arrays.iter().find(|it| it.name.as_deref() == Some(key))
 }
 
 fn missing_array(arrays: &[ListedArray], inputs: &[ModelInput], input: &ModelInput) -> Error {

@@ -7,12 +7,14 @@
 //! |---|---|
 //! | `numpy` | Reads and writes `.npy` and `.npz` files |
 //! | `image` | Decodes image files, and resizes and scales their pixels |
+//! | `routing`, `calibration` | Divide the data among a model's signatures, and join their samples |
 //! | `layout`, `feed` | Decide which array feeds which input, and how it divides into samples |
 //! | `spans`, `selection`, `samples` | Number all the samples, choose some, and load them |
 //! | `cast` | Converts a sample to its input's type |
 //! | `pixel_range` | Checks arrays against the normalization in a model's metadata |
 //! | `labels` | Holds the samples' true classes |
 
+mod calibration;
 mod cast;
 mod feed;
 mod image;
@@ -21,6 +23,7 @@ mod layout;
 mod numpy;
 mod options;
 mod pixel_range;
+mod routing;
 mod samples;
 mod selection;
 mod spans;
@@ -28,6 +31,7 @@ mod spans;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+pub(crate) use calibration::CalibrationSamples;
 pub(crate) use image::{ImageLayout, Scaling};
 use layout::Grouping;
 use numpy::ListedArray;
@@ -36,9 +40,10 @@ pub use options::{ChannelOrder, DataOptions, Resize};
 pub(crate) use samples::DataSamples;
 pub(crate) use selection::Selection;
 use tflc_converter::MovedPorts;
+use tflc_ir::tflite::metadata::input_normalization;
 use tflc_ir::{Module, Op, Tensor};
 
-use crate::{Error, Model, Monitor, Result};
+use crate::{Error, Model, Monitor, Result, text};
 
 /// Samples for calibrating or running a model. Files are read as their samples are needed.
 #[derive(Debug, Clone)]
@@ -49,6 +54,10 @@ pub struct Data {
     skipped_files: usize,
     options: DataOptions,
     labels: Option<Array>,
+    /// The key of the signature that the parts are for, if it is given.
+    signature: Option<String>,
+    /// Further samples, each set with its own path and key. These have none appended themselves.
+    appended: Vec<Data>,
 }
 
 /// A file, or a group of arrays in memory, that holds one or more samples.
@@ -81,6 +90,51 @@ impl Data {
         Ok(data)
     }
 
+    /// Opens the values of `--calibration`, each of which is `PATH` or `KEY=PATH`.
+    ///
+    /// A value that names an existing file or folder is a path, even if it contains `=`.
+    pub fn open_all(arguments: &[PathBuf], options: &DataOptions) -> Result<Self> {
+        let mut all: Option<Self> = None;
+        for argument in arguments {
+            let data = match split_off_key(argument) {
+                Some((key, path)) => Self::open(path, options)?.for_signature(key),
+                None => Self::open(argument, options)?,
+            };
+            match &mut all {
+                Some(all) => all.append(data),
+                None => all = Some(data),
+            }
+        }
+        Ok(all.unwrap_or_else(|| Self::new(options)))
+    }
+
+    /// The same samples, for the signature with this key.
+    ///
+    /// Without a key, the names of the arrays decide which signatures get them.
+    pub fn for_signature(mut self, key: &str) -> Self {
+        for set in &mut self.appended {
+            set.signature = Some(key.into());
+        }
+        self.signature = Some(key.into());
+        self
+    }
+
+    /// Adds other samples after these, such as those of another signature. The options of `self`
+    /// apply to all, and `max_samples` counts for each signature.
+    pub fn append(&mut self, mut other: Self) {
+        let further = std::mem::take(&mut other.appended);
+        self.appended.push(other);
+        self.appended.extend(further);
+    }
+
+    fn sets(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(&self.appended)
+    }
+
+    fn keys(&self) -> impl Iterator<Item = &String> {
+        self.sets().filter_map(|set| set.signature.as_ref())
+    }
+
     fn add_folder(&mut self, folder: &Path) -> Result<()> {
         let files = files_under(folder)?;
         let file_count = files.len();
@@ -110,6 +164,8 @@ impl Data {
             skipped_files: 0,
             options: options.clone(),
             labels: None,
+            signature: None,
+            appended: Vec::new(),
         }
     }
 
@@ -125,8 +181,8 @@ impl Data {
 
     /// The files that hold the samples.
     pub fn files(&self) -> Vec<PathBuf> {
-        let paths = self.parts.iter().filter_map(Part::path);
-        paths.map(Path::to_owned).collect()
+        let parts = self.sets().flat_map(|set| &set.parts);
+        parts.filter_map(Part::path).map(Path::to_owned).collect()
     }
 
     pub(crate) fn options(&self) -> &DataOptions {
@@ -134,10 +190,11 @@ impl Data {
     }
 
     pub(crate) fn has_images(&self) -> bool {
-        matches!(self.parts.first(), Some(Part::Image(_)))
+        self.sets()
+            .any(|set| matches!(set.parts.first(), Some(Part::Image(_))))
     }
 
-    /// Binds the data to the inputs of `module`, which is `model` after loading.
+    /// Binds the data to the default signature of `module`, which is `model` after loading.
     ///
     /// It is an error if that gives no samples.
     pub(crate) fn samples_for(
@@ -146,7 +203,51 @@ impl Data {
         model: &Model,
         monitor: &dyn Monitor,
     ) -> Result<DataSamples<'_>> {
-        DataSamples::new(self, module, model, monitor)
+        let mut recipients = routing::distribute(self, module)?;
+        let default = recipients.remove(0);
+        let mut others = recipients.iter().filter(|other| !other.pieces.is_empty());
+        let other_key = others.next().and_then(|other| other.keys.first());
+        if default.pieces.is_empty()
+            && let Some(key) = other_key.or(self.keys().next())
+        {
+            let signature = default.describe();
+            let cause = format!("the samples are for {}, not {signature}", text::quote(key));
+            let help = format!("choose that one with --signature {}", text::escape(key));
+            return Err(self.add_path_to(Error::data(cause).help(help)));
+        }
+        let samples = DataSamples::new(self, default, module, model, monitor)?;
+        self.warn_of_unused(module, monitor);
+        Ok(samples)
+    }
+
+    /// Binds the data to each signature of `module` that it has samples for.
+    pub(crate) fn calibration_for(
+        &self,
+        module: &Module,
+        model: &Model,
+        monitor: &dyn Monitor,
+    ) -> Result<CalibrationSamples<'_>> {
+        CalibrationSamples::new(self, module, model, monitor)
+    }
+
+    /// Warns of options and files that have no effect.
+    fn warn_of_unused(&self, module: &Module, monitor: &dyn Monitor) {
+        // With arrays, the same flags may have served to write the metadata.
+        let has_stated_normalization = input_normalization(module).is_some();
+        if !self.has_images() && !has_stated_normalization && self.options.has_image_options() {
+            monitor.warn(
+                "--mean, --std, --pixel-max, --channel-order and --resize apply to images, not to \
+                 arrays",
+            );
+        }
+        for set in self.sets().filter(|set| set.skipped_files > 0) {
+            let files = text::count(set.skipped_files, "file");
+            let used_kind = match set.parts.first() {
+                Some(Part::Image(_)) => "JPEG, PNG, BMP or WebP images",
+                _ => ".npy or .npz",
+            };
+            monitor.warn(&format!("skipped {files} other than {used_kind}"));
+        }
     }
 
     /// Names the file or folder in an error that is about all of it.
@@ -185,6 +286,16 @@ impl Part {
             Self::Memory { .. } => None,
         }
     }
+}
+
+/// The key and the path of `KEY=PATH`, unless the argument is a path itself.
+fn split_off_key(argument: &Path) -> Option<(&str, &Path)> {
+    let (key, path) = argument.to_str()?.split_once('=')?;
+    let path = Path::new(path);
+    // For a file that is missing, the error should name the whole of `runs/lr=0.1/samples.npz`.
+    let starts_like_path = key.contains(std::path::is_separator) && !path.exists();
+    let is_path = argument.exists() || key.is_empty() || starts_like_path;
+    (!is_path).then_some((key, path))
 }
 
 /// A sample or an output of the source model, as a model from `--layout nhwc` has it.

@@ -7,15 +7,15 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use tflc_ir::tflite::metadata::input_normalization;
-use tflc_ir::{Graph, Module, Op, Tensor};
+use tflc_ir::{Graph, GraphId, Module, Op, Tensor};
+use tflc_quant::entry;
 
 use super::feed::{Feed, ModelInput};
 use super::image::Scaling;
 use super::numpy::{self, Reader, Rows};
-use super::spans::{Source, Spans};
+use super::routing::{Piece, Recipient};
+use super::spans::{Source, Spans, divide};
 use super::{Data, DataOptions, Selection, cast, channels_last, pixel_range};
-use crate::model::entry_graph;
 use crate::{Error, Model, Monitor, Result, metadata, text};
 
 /// Fewer calibration samples than this rarely show an activation's whole range.
@@ -25,7 +25,8 @@ const FEW_SAMPLES: usize = 10;
 pub struct DataSamples<'a> {
     data: &'a Data,
     inputs: Vec<ModelInput>,
-    spans: Spans<'a>,
+    pieces: Vec<Piece<'a>>,
+    spans: Spans,
     rows_per_sample: usize,
     selection: Selection,
     /// Present if the data is images.
@@ -47,38 +48,49 @@ struct OpenSpan {
 impl<'a> DataSamples<'a> {
     pub(super) fn new(
         data: &'a Data,
+        recipient: Recipient<'a>,
         module: &Module,
         model: &Model,
         monitor: &dyn Monitor,
     ) -> Result<Self> {
-        let graph = entry_graph(module);
-        let inputs = ModelInput::all_of(module);
-        let (spans, rows_per_sample) = divide(data, &inputs)?;
+        let Recipient {
+            graph,
+            inputs,
+            pieces,
+            ..
+        } = recipient;
+        let (spans, rows_per_sample) = divide(&pieces, &inputs)?;
 
         let available = spans.total_samples / rows_per_sample;
         let limit = data.options.max_samples.unwrap_or(usize::MAX);
-        let selection = if is_stateful(graph) {
+        let selection = if is_stateful(module.graph(graph)) {
             Selection::first(available, limit)
         } else {
             Selection::spread(available, limit)
         };
         if selection.len() == 0 {
+            let data = pieces.first().map_or(data, |piece| piece.data);
             return Err(data.add_path_to(too_few_rows(spans.total_samples, rows_per_sample)));
         }
 
+        // The metadata describes only the default signature's input.
+        let is_default = graph == entry(module);
         let mut image_options = data.options.clone();
-        if metadata::is_folded(module) {
+        if is_default && metadata::is_folded(module) {
             image_options = image_options.for_plain_pixels();
         }
         let mut scaling = None;
-        if let Source::Image(layout) = &spans.all[0].source {
-            let chosen = Scaling::choose(&image_options, module, model, monitor)?;
+        let mut sources = spans.all.iter().map(|span| &span.source);
+        if let Some(Source::Image(layout)) = sources.find(|it| matches!(it, Source::Image(_))) {
+            let alone = with_only_signature(module, graph);
+            let chosen = Scaling::choose(&image_options, &alone, model, monitor)?;
             chosen.validate(layout.channels)?;
             scaling = Some(chosen);
         }
         let samples = Self {
             data,
             inputs,
+            pieces,
             spans,
             rows_per_sample,
             selection,
@@ -87,8 +99,8 @@ impl<'a> DataSamples<'a> {
             must_be_finite: false,
             open_spans: Mutex::default(),
         };
-        samples.warn_of_unused(module, monitor);
-        if samples.scaling.is_none() {
+        samples.warn_of_leftover_rows(monitor);
+        if is_default && samples.scaling.is_none() {
             pixel_range::check(&samples, module, monitor)?;
         }
         samples.warn_of_ambiguous_layout(monitor);
@@ -98,6 +110,14 @@ impl<'a> DataSamples<'a> {
     /// Which of the data's samples these are.
     pub fn selection(&self) -> &Selection {
         &self.selection
+    }
+
+    /// Where a sample lies in the whole data. Samples of several signatures sort by this.
+    pub(super) fn place(&self, index: usize) -> impl Ord + use<> {
+        let row = self.rows_of(index).start;
+        let span = &self.spans.all[self.spans.find(row)];
+        let row_in_piece = span.start_in_piece + (row - span.start);
+        (self.pieces[span.piece].number, row_in_piece)
     }
 
     fn warn_of_ambiguous_layout(&self, monitor: &dyn Monitor) {
@@ -115,8 +135,7 @@ impl<'a> DataSamples<'a> {
         }
     }
 
-    /// Warns of rows, options and files that have no effect.
-    fn warn_of_unused(&self, module: &Module, monitor: &dyn Monitor) {
+    fn warn_of_leftover_rows(&self, monitor: &dyn Monitor) {
         let has_leftover_rows = self.spans.has_leftover_rows
             || !self
                 .spans
@@ -129,37 +148,25 @@ impl<'a> DataSamples<'a> {
                 "the last rows do not fill a batch of {batch}, and are left out"
             ));
         }
-        let has_images = self.scaling.is_some();
-        // With arrays, the same flags may have served to write the metadata.
-        let has_stated_normalization = input_normalization(module).is_some();
-        if !has_images && !has_stated_normalization && self.data.options.has_image_options() {
-            monitor.warn(
-                "--mean, --std, --pixel-max, --channel-order and --resize apply to images, not to \
-                 arrays",
-            );
-        }
-        if self.data.skipped_files > 0 {
-            let files = text::count(self.data.skipped_files, "file");
-            let used_kind = if has_images {
-                "JPEG, PNG, BMP or WebP images"
-            } else {
-                ".npy or .npz"
-            };
-            monitor.warn(&format!("skipped {files} other than {used_kind}"));
-        }
     }
 
     /// Refuses NaN and infinity from now on, and warns of data that will give poor ranges.
-    pub fn for_calibration(mut self, monitor: &dyn Monitor) -> Result<Self> {
+    /// `subject` names the signature, if the model has several.
+    pub fn for_calibration(mut self, subject: Option<&str>, monitor: &dyn Monitor) -> Result<Self> {
         self.must_be_finite = true;
+        if self.inputs.is_empty() && subject.is_some() {
+            return Ok(self);
+        }
+        let whose = subject.map_or(String::new(), |subject| format!(" for {subject}"));
         let count = self.selection.len();
         if self.is_constant()? {
-            monitor
-                .warn("the calibration data is constant, so its ranges will not match real inputs");
+            monitor.warn(&format!(
+                "the calibration data{whose} is constant, so its ranges will not match real inputs"
+            ));
         } else if count * self.rows_per_sample < FEW_SAMPLES {
             let samples = text::count(count, "calibration sample");
             monitor.warn(&format!(
-                "only {samples}: too few to find reliable ranges; about 100 is usual"
+                "only {samples}{whose}: too few to find reliable ranges; about 100 is usual"
             ));
         }
         Ok(self)
@@ -210,10 +217,7 @@ impl<'a> DataSamples<'a> {
         let span_index = self.spans.find(row);
         let span = &self.spans.all[span_index];
         self.load_from_span(span_index, row - span.start)
-            .map_err(|error| match span.path {
-                Some(path) => error.about(text::path(path)),
-                None => self.data.add_path_to(error),
-            })
+            .map_err(|error| self.pieces[span.piece].add_path_to(error))
     }
 
     /// Reads a row, counted from the span's start, and converts it to the types of the inputs.
@@ -222,7 +226,12 @@ impl<'a> DataSamples<'a> {
         for (position, input) in self.inputs.iter().enumerate() {
             let tensor = self.read(span_index, row, position)?;
             let converted = self.convert(tensor, input).map_err(|error| {
-                let number = self.spans.all[span_index].start_in_file + row;
+                let span = &self.spans.all[span_index];
+                // Samples that have no file of their own are numbered through the whole data.
+                let number = match self.pieces[span.piece].path {
+                    Some(_) => span.start_in_piece + row,
+                    None => span.start + row,
+                };
                 error.about(format!("sample {number} of {}", text::quote(&input.name)))
             })?;
             tensors.push(converted);
@@ -245,7 +254,8 @@ impl<'a> DataSamples<'a> {
                 Ok(tensor)
             }
             Source::Image(layout) => {
-                let Some((path, scaling)) = span.path.zip(self.scaling.as_ref()) else {
+                let path = self.pieces[span.piece].path;
+                let Some((path, scaling)) = path.zip(self.scaling.as_ref()) else {
                     return Err(Error::data("images and arrays cannot be mixed"));
                 };
                 let dtype = self.inputs[input].ty.dtype;
@@ -312,29 +322,11 @@ impl<'a> DataSamples<'a> {
     }
 }
 
-/// The data's spans, and how many of their rows make one sample.
-///
-/// If the files do not hold whole batches, single rows are stacked to fill a static batch.
-fn divide<'a>(data: &'a Data, inputs: &[ModelInput]) -> Result<(Spans<'a>, usize)> {
-    let as_batches = Spans::new(data, inputs);
-    let has_whole_batches = as_batches
-        .as_ref()
-        .is_ok_and(|spans| !spans.has_leftover_rows);
-    if !has_whole_batches && let Some(batch) = common_static_batch(inputs) {
-        let single: Vec<_> = inputs.iter().map(ModelInput::with_batch_of_one).collect();
-        if let Ok(as_rows) = Spans::new(data, &single) {
-            return Ok((as_rows, batch));
-        }
-    }
-    Ok((as_batches?, 1))
-}
-
-fn common_static_batch(inputs: &[ModelInput]) -> Option<usize> {
-    let batch = inputs.first()?.static_batch()?;
-    let is_common = inputs
-        .iter()
-        .all(|input| input.static_batch() == Some(batch));
-    is_common.then_some(batch)
+/// The module with a graph's signatures as its only ones, which makes that graph the default.
+fn with_only_signature(module: &Module, graph: GraphId) -> Module {
+    let mut alone = module.clone();
+    alone.signatures.retain(|it| it.graph == graph);
+    alone
 }
 
 /// A model with variables carries state between runs, so its samples have to be consecutive.

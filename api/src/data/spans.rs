@@ -2,21 +2,19 @@
 //!
 //! A span is a run of consecutive samples that one image, or one group of arrays, holds.
 
-use std::path::Path;
-
 use super::feed::{self, Feed, ModelInput};
 use super::image::ImageLayout;
-use super::numpy::{self, ListedArray};
-use super::{Data, Part};
-use crate::{Error, Result, text};
+use super::routing::{Content, Piece};
+use crate::{Error, Result};
 
-pub struct Span<'a> {
-    pub path: Option<&'a Path>,
+pub struct Span {
+    /// The position of the piece that holds it, among those of the signature.
+    pub piece: usize,
     /// The number of samples in the spans before this one.
     pub start: usize,
     pub count: usize,
-    /// The number of samples in the same file before this span.
-    pub start_in_file: usize,
+    /// The number of samples in the same piece before this span.
+    pub start_in_piece: usize,
     pub source: Source,
 }
 
@@ -28,38 +26,35 @@ pub enum Source {
 
 /// All the samples of some data, for inputs of given shapes.
 #[derive(Default)]
-pub struct Spans<'a> {
-    pub all: Vec<Span<'a>>,
+pub struct Spans {
+    pub all: Vec<Span>,
     pub total_samples: usize,
     /// Whether an array has rows at its end that do not fill a batch.
     pub has_leftover_rows: bool,
 }
 
-impl<'a> Spans<'a> {
-    pub fn new(data: &'a Data, inputs: &[ModelInput]) -> Result<Self> {
+impl Spans {
+    pub fn new(pieces: &[Piece], inputs: &[ModelInput]) -> Result<Self> {
         let mut spans = Self::default();
-        if let Some(arrays) = one_file_per_input(data, inputs)? {
-            let groups = feed::groups(&arrays, inputs).map_err(|error| data.add_path_to(error))?;
-            spans.add_arrays(None, groups);
-            return Ok(spans);
-        }
-        for part in &data.parts {
-            match part {
-                Part::Arrays(path) => {
-                    let groups = feed::groups(&numpy::list(path)?, inputs)
-                        .map_err(|error| error.about(text::path(path)))?;
-                    spans.add_arrays(Some(path), groups);
+        for (position, piece) in pieces.iter().enumerate() {
+            let groups = match &piece.content {
+                Content::Listing(arrays) => feed::groups(arrays, inputs),
+                Content::Groups(groups, grouping) => groups
+                    .iter()
+                    .map(|arrays| feed::group(arrays, inputs, *grouping))
+                    .collect(),
+                Content::Image => {
+                    let layout = image_layout(inputs).map_err(|it| piece.data.add_path_to(it))?;
+                    spans.add_image(position, layout);
+                    continue;
                 }
-                Part::Memory { arrays, grouping } => {
-                    let group = feed::group(arrays, inputs, *grouping)
-                        .map_err(|error| error.about(format!("sample {}", spans.total_samples)))?;
-                    spans.add_arrays(None, vec![group]);
-                }
-                Part::Image(path) => {
-                    let layout = image_layout(inputs).map_err(|error| data.add_path_to(error))?;
-                    spans.add_image(path, layout);
-                }
-            }
+            };
+            let groups =
+                groups.map_err(|error| match piece.path.or(piece.data.path.as_deref()) {
+                    Some(_) => piece.add_path_to(error),
+                    None => error.about(format!("sample {}", spans.total_samples)),
+                })?;
+            spans.add_arrays(position, groups);
         }
         Ok(spans)
     }
@@ -70,24 +65,19 @@ impl<'a> Spans<'a> {
             .partition_point(|span| span.start.saturating_add(span.count) <= sample)
     }
 
-    fn add_image(&mut self, path: &'a Path, layout: ImageLayout) {
+    fn add_image(&mut self, piece: usize, layout: ImageLayout) {
         self.all.push(Span {
-            path: Some(path),
+            piece,
             start: self.total_samples,
             count: 1,
-            start_in_file: 0,
+            start_in_piece: 0,
             source: Source::Image(layout),
         });
         self.total_samples += 1;
     }
 
-    fn add_arrays(&mut self, path: Option<&'a Path>, groups: Vec<Vec<Feed>>) {
-        // Samples that have no file of their own are numbered through the whole data.
-        let file_start = if path.is_some() {
-            self.total_samples
-        } else {
-            0
-        };
+    fn add_arrays(&mut self, piece: usize, groups: Vec<Vec<Feed>>) {
+        let piece_start = self.total_samples;
         for feeds in groups {
             if let Some(Feed { array, layout, .. }) = feeds.first() {
                 let elements: usize = array.header.shape.iter().product();
@@ -95,10 +85,10 @@ impl<'a> Spans<'a> {
             }
             let count = sample_count(&feeds);
             self.all.push(Span {
-                path,
+                piece,
                 start: self.total_samples,
                 count,
-                start_in_file: self.total_samples - file_start,
+                start_in_piece: self.total_samples - piece_start,
                 source: Source::Arrays(feeds),
             });
             self.total_samples = self.total_samples.saturating_add(count);
@@ -118,32 +108,29 @@ fn sample_count(feeds: &[Feed]) -> usize {
     first.layout.count
 }
 
-/// For a folder that holds `NAME.npy` for each of several inputs, their arrays in turns.
-fn one_file_per_input(data: &Data, inputs: &[ModelInput]) -> Result<Option<Vec<ListedArray>>> {
-    if inputs.len() < 2 {
-        return Ok(None);
-    }
-    let mut files = Vec::new();
-    for input in inputs {
-        let wanted = format!("{}.npy", input.name);
-        let mut paths = data.parts.iter().filter_map(Part::path);
-        match paths.find(|path| path.file_name().is_some_and(|name| *name == *wanted)) {
-            Some(path) => files.push(numpy::list(path)?),
-            None => return Ok(None),
+/// The data's spans, and how many of their rows make one sample.
+///
+/// If the files do not hold whole batches, single rows are stacked to fill a static batch.
+pub fn divide(pieces: &[Piece], inputs: &[ModelInput]) -> Result<(Spans, usize)> {
+    let as_batches = Spans::new(pieces, inputs);
+    let has_whole_batches = as_batches
+        .as_ref()
+        .is_ok_and(|spans| !spans.has_leftover_rows);
+    if !has_whole_batches && let Some(batch) = common_static_batch(inputs) {
+        let single: Vec<_> = inputs.iter().map(ModelInput::with_batch_of_one).collect();
+        if let Ok(as_rows) = Spans::new(pieces, &single) {
+            return Ok((as_rows, batch));
         }
     }
-    let arrays_per_file = files[0].len();
-    if files.iter().any(|arrays| arrays.len() != arrays_per_file) {
-        let error = Error::data("the inputs' files hold different numbers of arrays");
-        return Err(data.add_path_to(error));
-    }
-    let mut in_turns = Vec::new();
-    for turn in 0..arrays_per_file {
-        for arrays in &files {
-            in_turns.push(arrays[turn].clone());
-        }
-    }
-    Ok(Some(in_turns))
+    Ok((as_batches?, 1))
+}
+
+fn common_static_batch(inputs: &[ModelInput]) -> Option<usize> {
+    let batch = inputs.first()?.static_batch()?;
+    let is_common = inputs
+        .iter()
+        .all(|input| input.static_batch() == Some(batch));
+    is_common.then_some(batch)
 }
 
 fn image_layout(inputs: &[ModelInput]) -> Result<ImageLayout> {

@@ -11,7 +11,7 @@ use tflc_analysis::describe::TensorType;
 use tflc_converter::import::{self, ImportOptions, InputSpec, Layout, ModelFile, TfliteForm};
 use tflc_converter::{MovedPorts, Pipeline};
 use tflc_ir::{Graph, Module, Op, Signature};
-use tflc_quant::entry;
+use tflc_quant::{SavedStatistics, entry};
 
 use crate::{Error, Monitor, Result, advice};
 
@@ -57,9 +57,30 @@ impl Model {
         files
     }
 
-    /// Identifies the model in saved calibration statistics.
+    /// Identifies the model in saved calibration statistics. The choice of signatures has no part
+    /// in it, so that the statistics of single signatures serve a conversion of several.
     pub(crate) fn checksum(&self, options: &ImportOptions) -> String {
-        self.file.checksum(options)
+        let mut options = options.clone();
+        options.signatures.clear();
+        self.file.checksum(&options)
+    }
+
+    /// As [`Self::checksum`], unless the statistics are of a release that counted the signatures.
+    pub(crate) fn checksum_to_match(
+        &self,
+        saved: &SavedStatistics,
+        options: &ImportOptions,
+    ) -> String {
+        if !options.signatures.is_empty() && saved.source() == self.file.checksum(options) {
+            return saved.source().into();
+        }
+        self.checksum(options)
+    }
+
+    /// How many signatures need samples of their own. Those of one function count once.
+    #[doc(hidden)]
+    pub fn count_signatures(&self) -> Result<usize> {
+        Ok(self.load(&())?.signature_graphs().len())
     }
 
     /// How a report refers to the model.

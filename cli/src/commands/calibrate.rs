@@ -22,9 +22,10 @@ Examples:
 pub struct Args {
     /// A GraphDef, a MetaGraph, a SavedModel folder, or a Keras, ONNX, StableHLO or float .tflite file
     model: PathBuf,
-    /// Typical inputs: an .npz, an .npy, or a folder of those or of images
-    #[arg(long, value_name = "PATH")]
-    calibration: PathBuf,
+    /// Typical inputs: an .npz, an .npy, or a folder of those or of images. Repeatable, with the
+    /// KEY of the signature that they are for
+    #[arg(long, value_name = "[KEY=]PATH", required = true)]
+    calibration: Vec<PathBuf>,
     /// The file to write, for `tflc convert --ranges`
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
@@ -38,7 +39,7 @@ pub struct Args {
 
 pub fn run(args: Args, console: &Console) -> Result<Outcome> {
     let model = Model::open(&args.model, &args.model_options)?;
-    let data = Data::open(&args.calibration, &args.data_options)?;
+    let data = Data::open_all(&args.calibration, &args.data_options)?;
     let pending = tflc_api::calibrate_to_file(&model, &data, &args.output, &args.options, console)?;
     if !output::is_stdout(&args.output) {
         console.summarize(&Summary {

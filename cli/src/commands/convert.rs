@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use tflc_api::{ConvertOptions, DataOptions, Model, ModelOptions, Monitor, Result, output};
+use tflc_api::{ConvertOptions, Data, DataOptions, Model, ModelOptions, Monitor, Result, output};
 
-use super::{Outcome, open_optional_data};
+use super::Outcome;
 use crate::console::Console;
 
 const EXAMPLES: &str = "\
@@ -14,6 +14,8 @@ Examples:
   tflc convert model.pb -o model.tflite --input-node image=1x224x224x3 --output-node logits
   tflc convert model.pb -o model.tflite --quantize int8 --calibration samples.npz
   tflc convert model.pb -o model.tflite --quantize int8 --calibration photos/ --mean 0 --std 255
+  tflc convert saved_model/ -o model.tflite --quantize int8 \\
+      --calibration encode=images.npz --calibration decode=codes.npz
   tflc convert model.pb -o model.tflite --metadata --mean 0 --std 255 --class-names labels.txt
   tflc convert float.tflite -o model.tflite -o model.cc --target micro --io-type int8 \\
       --quantize int8 --calibration samples.npz";
@@ -30,9 +32,9 @@ pub struct Args {
     #[arg(short, long, value_name = "FILE", required = true)]
     output: Vec<PathBuf>,
     /// Typical inputs, for post-training quantization: an .npz, an .npy, or a folder of those or
-    /// of images
-    #[arg(long, value_name = "PATH")]
-    calibration: Option<PathBuf>,
+    /// of images. Repeatable, with the KEY of the signature that they are for
+    #[arg(long, value_name = "[KEY=]PATH")]
+    calibration: Vec<PathBuf>,
     #[command(flatten)]
     options: ConvertOptions,
     #[command(flatten)]
@@ -45,7 +47,10 @@ pub fn run(mut args: Args, console: &Console) -> Result<Outcome> {
     args.options.image_options = args.data_options.clone();
     let start = Instant::now();
     let model = Model::open(&args.model, &args.model_options)?;
-    let calibration = open_optional_data(args.calibration.as_deref(), &args.data_options)?;
+    let mut calibration = None;
+    if !args.calibration.is_empty() {
+        calibration = Some(Data::open_all(&args.calibration, &args.data_options)?);
+    }
     let opening_time = start.elapsed();
 
     let mut pending = tflc_api::convert_to_file(

@@ -28,10 +28,16 @@ impl ModuleValue {
 }
 
 /// A node of any of a module's graphs.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct ModuleNode {
     pub graph: GraphId,
     pub node: NodeId,
+}
+
+impl ModuleNode {
+    pub(crate) fn new(graph: GraphId, node: NodeId) -> Self {
+        Self { graph, node }
+    }
 }
 
 /// Where in its graph a value enters a boundary.

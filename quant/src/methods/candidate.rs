@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use tflc_ir::{Module, NodeId, ValueId};
+use tflc_ir::{Module, ValueId};
 
 use super::settings::Settings;
+use crate::boundary::ModuleNode;
 use crate::plan::Plan;
 use crate::{Range, Statistics};
 
@@ -30,7 +31,7 @@ pub struct Candidate {
     pub statistics: Option<SplitStatistics>,
     pub(super) settings: Settings,
     /// The layers that keep 8-bit weights in a 4-bit mode.
-    pub(super) eight_bit_layers: Vec<NodeId>,
+    pub(super) eight_bit_layers: Vec<ModuleNode>,
     /// For some equalized values, the limits beyond which their users cannot tell values apart.
     pub(super) range_limits: Vec<(ValueId, Range)>,
     pub(super) is_equalized: bool,

@@ -220,7 +220,7 @@ impl<'a> Runner<'a> {
         if !split.is_held_out() {
             return Ok(SplitStatistics::without_split(Arc::new(calibration)));
         }
-        let validation = self.calibrate(module, &split.validation, &|_| Detail::Ranges)?;
+        let validation = self.calibrate(module, &split.held_out(), &|_| Detail::Ranges)?;
         Ok(SplitStatistics::new(calibration, &validation))
     }
 }

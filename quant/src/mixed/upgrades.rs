@@ -1,16 +1,21 @@
 //! The ways to raise each layer's precision, from 4-bit weights up to float, ranked by the noise
 //! that they remove for their cost.
 
-use tflc_ir::{Graph, Module, Node, ValueId};
-use tflc_runtime::Samples;
+use std::collections::HashMap;
 
+use tflc_ir::{Graph, Module, Node, ValueId};
+
+use crate::boundary::ModuleNode;
 use crate::kernels::Kernels;
 use crate::methods::sensitivity::{self, Probe};
 use crate::methods::weight_count;
 use crate::plan::{GraphPlan, Plan, Scheme};
 use crate::roles::{is_weighted, real_operands, real_results};
+use crate::sharing::SharedWeights;
+use crate::signatures::sampled_graphs;
+use crate::validate::Subset;
 use crate::weights::WeightFormat;
-use crate::{Affine, IntType, Mode, Progress, Result, Rule, entry};
+use crate::{Affine, IntType, Mode, Progress, Result, Rule};
 
 /// The share of the measured noise of rounded weights that is left once they are optimized.
 const LEFT_BY_OPTIMIZATION: f64 = 0.3;
@@ -49,14 +54,18 @@ pub struct Upgrades {
 
 /// A layer and the operators that follow it up to the next layers. Their precision changes as one.
 struct Unit {
-    /// A rule without settings for each node. The first is the layer's.
+    /// A rule without settings for each node. The first `layers` are those of the layers.
     rules: Vec<Rule>,
+    layers: usize,
     four_bits: Option<FourBits>,
     /// An embedding table with a float result has no activations to raise.
     has_integer_activations: bool,
     weights: u64,
     channels: u64,
     multiply_adds: f64,
+    /// The noises that its lowest precision causes.
+    weight_noise: f64,
+    activation_noise: f64,
 }
 
 /// How a layer can have 4-bit weights.
@@ -71,37 +80,48 @@ impl Upgrades {
     pub fn measure(
         module: &Module,
         plan: &Plan,
-        samples: &dyn Samples,
+        samples: &Subset,
         progress: &Progress,
     ) -> Result<Self> {
-        let id = entry(module);
-        let graph = module.graph(id);
         let quantized = plan.apply(module)?;
-
-        let mut units = Vec::new();
-        let mut probes = Vec::new();
-        for nodes in group_by_layer(graph, &plan[id]) {
-            let unit = Unit::new(graph, &nodes, plan[id][nodes[0].id].scheme, plan.kernels);
-            let format = unit
-                .four_bits
-                .map_or(WeightFormat::INT8, |four_bits| four_bits.format);
-            probes.push(Probe::Weights(nodes[0].id, format));
-            probes.push(Probe::Activations(rounded_values(
-                graph,
-                quantized.graph(id),
-                &nodes,
-            )));
-            units.push(unit);
+        let mut units: Vec<Unit> = Vec::new();
+        let sharing = SharedWeights::find(module);
+        let mut unit_of_layer = HashMap::new();
+        for id in sampled_graphs(module, samples) {
+            let graph = module.graph(id);
+            let groups = group_by_layer(graph, &plan[id]);
+            let mut found = Vec::new();
+            let mut probes = Vec::new();
+            for nodes in &groups {
+                let unit = Unit::new(graph, nodes, plan[id][nodes[0].id].scheme, plan.kernels);
+                let format = unit.four_bits.map_or(WeightFormat::INT8, |it| it.format);
+                probes.push(Probe::Weights(nodes[0].id, format));
+                let rounded = rounded_values(graph, quantized.graph(id), nodes);
+                probes.push(Probe::Activations(rounded));
+                found.push(unit);
+            }
+            let noises = sensitivity::measure(module, id, &probes, samples, progress)?
+                .unwrap_or_else(|| ASSUMED_NOISES.repeat(found.len()));
+            let noises = noises.as_chunks::<2>().0;
+            for ((mut unit, nodes), &[of_weights, of_activations]) in
+                found.into_iter().zip(&groups).zip(noises)
+            {
+                unit.weight_noise = LEFT_BY_OPTIMIZATION * of_weights;
+                unit.activation_noise = of_activations;
+                // Layers that share their weights change as one, so that those are stored once.
+                let layer = ModuleNode::new(id, nodes[0].id);
+                let first_user = sharing.users_with(layer).first().copied().unwrap_or(layer);
+                let position = *unit_of_layer.entry(first_user).or_insert(units.len());
+                match units.get_mut(position) {
+                    Some(earlier) => earlier.absorb(unit),
+                    None => units.push(unit),
+                }
+            }
         }
-        let noises = sensitivity::measure(module, &probes, samples, progress)?
-            .unwrap_or_else(|| ASSUMED_NOISES.repeat(units.len()));
 
         let mut ranked = Vec::new();
-        for (position, &[of_weights, of_activations]) in
-            noises.as_chunks::<2>().0.iter().enumerate()
-        {
-            let of_weights = LEFT_BY_OPTIMIZATION * of_weights;
-            ranked.extend(units[position].upgrades(position, of_weights, of_activations));
+        for (position, unit) in units.iter().enumerate() {
+            ranked.extend(unit.upgrades(position));
         }
         if !plan.kernels.allows_float() {
             ranked.retain(|upgrade| upgrade.change != Change::Float);
@@ -149,6 +169,9 @@ impl Unit {
         }
         Self {
             rules,
+            layers: 1,
+            weight_noise: 0.0,
+            activation_noise: 0.0,
             four_bits,
             has_integer_activations: scheme.int().is_some(),
             weights,
@@ -157,8 +180,19 @@ impl Unit {
         }
     }
 
-    /// The upgrades of this unit, whose lowest precision causes these noises.
-    fn upgrades(&self, unit: usize, mut weight_noise: f64, activation_noise: f64) -> Vec<Upgrade> {
+    /// Adds a unit whose layer has the same weights.
+    fn absorb(&mut self, mut other: Self) {
+        self.rules.insert(self.layers, other.rules.remove(0));
+        self.layers += 1;
+        self.rules.extend(other.rules);
+        self.channels += other.channels;
+        self.multiply_adds += other.multiply_adds;
+        self.weight_noise += other.weight_noise;
+        self.activation_noise += other.activation_noise;
+    }
+
+    fn upgrades(&self, unit: usize) -> Vec<Upgrade> {
+        let mut weight_noise = self.weight_noise;
         let mut upgrades = Vec::new();
         if self.four_bits.is_some() {
             let at_8_bits = INT8_NOISE_RATIO * weight_noise;
@@ -176,7 +210,7 @@ impl Unit {
             upgrades.push(Upgrade {
                 unit,
                 change: Change::Int16Activations,
-                gain: activation_noise,
+                gain: self.activation_noise,
                 bytes,
             });
         }
@@ -200,11 +234,13 @@ impl Unit {
         };
         if changes.contains(&Change::Int16Activations) {
             let mut rules = in_mode(&self.rules, Mode::Int16x8);
-            rules[0].weight_bits = four_bits.map(|_| 4);
+            for rule in &mut rules[..self.layers] {
+                rule.weight_bits = four_bits.map(|_| 4);
+            }
             return rules;
         }
         match four_bits {
-            Some(four_bits) => in_mode(&self.rules[..1], four_bits.mode),
+            Some(four_bits) => in_mode(&self.rules[..self.layers], four_bits.mode),
             None => Vec::new(),
         }
     }

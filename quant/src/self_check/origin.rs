@@ -7,16 +7,15 @@ use tflc_ir::{DType, Graph, GraphId, Module, Node, Tensor, ValueId};
 use tflc_runtime::{Kernels, Program, Samples};
 
 use super::Checked;
+use crate::Result;
 use crate::metrics::{OutputKind, PartSums, real};
 use crate::roles::real_operands;
 use crate::validate::{OutputAccuracy, Validator, stored_inputs};
-use crate::{Result, entry};
 
 /// Every tensor of the model is measured, so few samples are used.
 const MAX_SAMPLES: usize = 8;
 
-/// Where the loss in `output` arises, as a phrase. `None` if the output is not one of the first
-/// signature's.
+/// Where the loss in `output` arises, as a phrase.
 pub fn describe(
     ruined: &Checked,
     output: &OutputAccuracy,
@@ -24,7 +23,7 @@ pub fn describe(
     floor_db: f64,
 ) -> Result<Option<String>> {
     let float = ruined.float;
-    if output.graph != entry(float) || ruined.assessment.failure.is_some() {
+    if ruined.assessment.failure.is_some() {
         return Ok(None);
     }
     let graph = float.graph(output.graph);
@@ -98,11 +97,9 @@ fn worst_part_of_each_value(
     let graph = quantized.graph(id);
 
     let mut sums: BTreeMap<ValueId, PartSums> = BTreeMap::new();
-    for index in 0..validator.samples().len().min(MAX_SAMPLES) {
-        let inputs = validator
-            .samples()
-            .sample(index)
-            .map_err(tflc_runtime::Error::Sample)?;
+    let samples = validator.samples().of_graph(float, id).first(MAX_SAMPLES);
+    for index in 0..samples.len() {
+        let inputs = samples.sample(index).map_err(tflc_runtime::Error::Sample)?;
         let mut expected = BTreeMap::new();
         float_session.run_observed(id, inputs.clone(), &mut keep_into(&mut expected, id))?;
         let mut actual = BTreeMap::new();

@@ -7,8 +7,8 @@ use super::observed::{Detail, Probes};
 use super::{Entry, Observed, Statistics};
 use crate::roles::Postprocessing;
 use crate::value_map::ValueMap;
-use crate::{Progress, QuantError, Result, report};
-use tflc_ir::{DType, Graph, GraphId, Module, Op, Port, Tensor, ValueId};
+use crate::{Progress, QuantError, Result, graph_of_sample, report};
+use tflc_ir::{DType, GraphId, Module, Op, Tensor, ValueId};
 use tflc_runtime::{Kernels, Program, Samples, Session};
 
 const STAGE: &str = "calibrating";
@@ -34,7 +34,10 @@ impl Statistics {
         program.map_samples(
             samples,
             |session: &mut Session, sample: usize, inputs: Vec<Tensor>| {
-                observer.measure(session, sample, inputs, detail(sample))
+                let graph = graph_of_sample(module, samples, sample);
+                observer
+                    .measure(session, graph, inputs, detail(sample))
+                    .map_err(|cause| QuantError::Calibration { sample, cause })
             },
             |sample, table: Table| {
                 total.merge(table);
@@ -58,19 +61,16 @@ impl Observer<'_> {
     fn measure(
         &self,
         session: &mut Session,
-        sample: usize,
+        graph: GraphId,
         inputs: Vec<Tensor>,
         detail: Detail,
-    ) -> Result<Table> {
+    ) -> tflc_runtime::Result<Table> {
         let mut table = Table::new(self.module);
-        for (graph, inputs) in signature_feeds(self.module, inputs) {
-            let outcome = session.run_observed(graph, inputs, &mut |graph, value, tensor| {
-                let mut probes = self.probes[graph.index()][value];
-                probes.detail = detail;
-                table.record(graph, value, tensor, probes);
-            });
-            outcome.map_err(|cause| QuantError::Calibration { sample, cause })?;
-        }
+        session.run_observed(graph, inputs, &mut |graph, value, tensor| {
+            let mut probes = self.probes[graph.index()][value];
+            probes.detail = detail;
+            table.record(graph, value, tensor, probes);
+        })?;
         Ok(table)
     }
 }
@@ -136,39 +136,4 @@ fn probes(module: &Module, id: GraphId) -> ValueMap<Probes> {
         }
     }
     probes
-}
-
-/// The graph that a sample is for, and every other signature that can take its inputs from it.
-pub(crate) fn signature_feeds(module: &Module, inputs: Vec<Tensor>) -> Vec<(GraphId, Vec<Tensor>)> {
-    let entry = crate::entry(module);
-    let ports = module.graph(entry).inputs();
-    let mut feeds = Vec::new();
-    for id in module.signature_graphs() {
-        if id != entry
-            && let Some(tensors) = inputs_by_name(module.graph(id), ports, &inputs)
-        {
-            feeds.push((id, tensors));
-        }
-    }
-    feeds.insert(0, (entry, inputs));
-    feeds
-}
-
-/// The inputs for `graph` from a sample for `ports`, if it has all of them with the right types.
-fn inputs_by_name(graph: &Graph, ports: &[Port], sample: &[Tensor]) -> Option<Vec<Tensor>> {
-    // A signature without inputs, such as one that resets the state, is no use of a sample.
-    if graph.inputs().is_empty() {
-        return None;
-    }
-    let mut inputs = Vec::new();
-    for wanted in graph.inputs() {
-        let index = ports.iter().position(|port| port.name == wanted.name)?;
-        let tensor = sample.get(index)?;
-        let has_type = graph.dtype(wanted.value) == tensor.dtype();
-        if !has_type || !graph.shape(wanted.value).admits(tensor.shape()) {
-            return None;
-        }
-        inputs.push(tensor.clone());
-    }
-    Some(inputs)
 }

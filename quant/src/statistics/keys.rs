@@ -20,6 +20,14 @@ pub(super) struct Key {
 }
 
 impl Key {
+    /// The same value in a graph of another name.
+    pub(super) fn in_graph(&self, name: &str) -> Self {
+        Self {
+            graph: name.into(),
+            ..self.clone()
+        }
+    }
+
     /// A fused LSTM's result and cell state share a name, so their keys always name the operator.
     pub(super) fn is_of_fused_lstm(&self) -> bool {
         self.part.starts_with(Op::Lstm(Default::default()).name())

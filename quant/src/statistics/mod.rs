@@ -11,7 +11,6 @@ mod observed;
 mod saved;
 
 pub use channels::Channels;
-pub(crate) use gather::signature_feeds;
 pub use histogram::Histogram;
 pub(crate) use observed::Detail;
 pub use observed::Observed;
@@ -43,6 +42,11 @@ impl Statistics {
     /// What a value held, unless no sample reached it.
     pub fn get(&self, graph: GraphId, value: ValueId) -> Option<&Observed> {
         Observations::of(Some(self), graph).get(value)
+    }
+
+    /// Whether any sample has reached a real value of this graph.
+    pub(crate) fn has_reached(&self, graph: GraphId) -> bool {
+        !Observations::of(Some(self), graph).0.is_empty()
     }
 
     /// Gives a value that a sample reached another range, and forgets how it was distributed.

@@ -60,6 +60,11 @@ impl SavedStatistics {
         }
     }
 
+    /// The checksum of what the model was made from.
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+
     /// Adds the statistics of other samples of the same model.
     pub fn merge(&mut self, other: &Self) -> Result<()> {
         if self.source != other.source && self.converted != other.converted {
@@ -96,7 +101,12 @@ impl SavedStatistics {
         }
         let mut graphs = vec![Vec::new(); module.graphs.len()];
         for KeyedValue { graph, value, key } in keys {
-            if let Some(observed) = self.values.get(&key).cloned() {
+            // Signatures of one function share a graph, which is named after any of them.
+            let signatures = module.signatures.iter().filter(|it| it.graph == graph);
+            let mut aliases = signatures.map(|signature| key.in_graph(&signature.key));
+            let found = self.values.get(&key);
+            let found = found.or_else(|| aliases.find_map(|alias| self.values.get(&alias)));
+            if let Some(observed) = found.cloned() {
                 graphs[graph.index()].push(Entry { value, observed });
             }
         }

@@ -1,11 +1,13 @@
 //! How accurate each output of a quantized model is.
 
+use std::collections::HashSet;
 use std::fmt;
 
 use serde::Serialize;
 use tflc_ir::{GraphId, Module};
 
 use crate::metrics::{Closeness, EXACT_DB, WorstPart, decibels};
+use crate::signatures::distinguishing_key;
 
 /// How many outputs the text lists, the worst first.
 const SHOWN: usize = 6;
@@ -26,6 +28,9 @@ pub struct Assessment {
 #[derive(Debug, Clone, Serialize)]
 pub struct OutputAccuracy {
     pub name: String,
+    /// The key of its signature, if the model has several.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signature: Option<String>,
     /// The SQNR of the whole tensor.
     pub sqnr_db: f64,
     #[serde(flatten)]
@@ -34,6 +39,16 @@ pub struct OutputAccuracy {
     pub graph: GraphId,
     #[serde(skip)]
     pub position: usize,
+}
+
+impl OutputAccuracy {
+    /// The words that follow its name, to tell it from the outputs of other signatures.
+    fn of_signature(&self) -> String {
+        match &self.signature {
+            Some(key) => format!(" of `{}`", key.escape_debug()),
+            None => String::new(),
+        }
+    }
 }
 
 /// The measurements of one output of one signature.
@@ -63,6 +78,7 @@ impl Assessment {
                 let sqnr_db = closeness.sqnr_db();
                 outputs.push(OutputAccuracy {
                     name,
+                    signature: distinguishing_key(float, graph).map(String::from),
                     sqnr_db,
                     worst_part: closeness.worst_part(),
                     graph,
@@ -97,8 +113,9 @@ impl Assessment {
         match (&self.failure, self.worst_output()) {
             (Some(failure), _) => failure.clone(),
             (None, Some(output)) => format!(
-                "the output `{}` has {}",
+                "the output `{}`{} has {}",
                 output.name.escape_debug(),
+                output.of_signature(),
                 output.worst_part
             ),
             (None, None) => "it has no outputs".into(),
@@ -116,20 +133,27 @@ impl fmt::Display for Assessment {
         )?;
         let mut outputs: Vec<&OutputAccuracy> = self.outputs.iter().collect();
         outputs.sort_by(|a, b| a.worst_part.sqnr_db.total_cmp(&b.worst_part.sqnr_db));
-        for output in outputs.iter().take(SHOWN) {
+        // Each signature's worst output comes before any second one.
+        let mut listed = HashSet::new();
+        let (mut outputs, others): (Vec<&OutputAccuracy>, Vec<_>) =
+            outputs.into_iter().partition(|it| listed.insert(it.graph));
+        let shown = SHOWN.max(outputs.len());
+        outputs.extend(others);
+        for output in outputs.iter().take(shown) {
             writeln!(
                 f,
-                "    {}: {}",
+                "    {}{}: {}",
                 output.name.escape_debug(),
+                output.of_signature(),
                 output.worst_part
             )?;
         }
-        if let Some(next) = outputs.get(SHOWN) {
+        if let Some(next) = outputs.get(shown) {
             let least = decibels(next.worst_part.sqnr_db);
             writeln!(
                 f,
                 "    and {} more outputs: {least} or better",
-                outputs.len() - SHOWN
+                outputs.len() - shown
             )?;
         }
         match &self.failure {

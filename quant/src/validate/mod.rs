@@ -15,8 +15,7 @@ use tflc_ir::{Graph, GraphId, Module, Tensor};
 use tflc_runtime::{Kernels, Program, Samples, Session};
 
 use crate::metrics::{Closeness, OutputKind, real};
-use crate::statistics::signature_feeds;
-use crate::{Affine, Progress, QuantError, Result, report};
+use crate::{Affine, Progress, QuantError, Result, graph_of_sample, report};
 
 const STAGE: &str = "validating";
 
@@ -54,8 +53,13 @@ impl<'a> Validator<'a> {
             &samples,
             |session: &mut Session, index, inputs| {
                 let sample = samples.index(index);
-                run_signatures(float, float, session, inputs)
-                    .map_err(|cause| QuantError::Calibration { sample, cause })
+                run_signature(
+                    float,
+                    graph_of_sample(float, &samples, index),
+                    session,
+                    inputs,
+                )
+                .map_err(|cause| QuantError::Calibration { sample, cause })
             },
             |index, outputs| {
                 reference.push(outputs);
@@ -102,7 +106,8 @@ impl<'a> Validator<'a> {
         Program::new(quantized, self.kernels)?.map_samples(
             &self.samples,
             |session: &mut Session, index, inputs| {
-                self.compare(index, run_signatures(float, quantized, session, inputs))
+                let id = graph_of_sample(float, &self.samples, index);
+                self.compare(index, run_signature(quantized, id, session, inputs))
             },
             |index, outcome| {
                 match outcome {
@@ -150,7 +155,7 @@ enum Outcome {
 
 fn add_sample(totals: &mut Vec<OutputTotal>, outputs: Vec<OutputTotal>) {
     for (usual, output) in outputs.into_iter().enumerate() {
-        // Samples nearly always reach the same signatures, so the search starts at the usual index.
+        // Most models have one signature, so the search starts at the usual index.
         let mut indices = (usual..totals.len()).chain(0..usual.min(totals.len()));
         let found = indices.find(|&index| {
             totals[index].graph == output.graph && totals[index].position == output.position
@@ -162,24 +167,21 @@ fn add_sample(totals: &mut Vec<OutputTotal>, outputs: Vec<OutputTotal>) {
     }
 }
 
-/// Runs each signature of `model` that the sample feeds in `float`.
-fn run_signatures(
-    float: &Module,
+fn run_signature(
     model: &Module,
+    id: GraphId,
     session: &mut Session,
     inputs: Vec<Tensor>,
 ) -> tflc_runtime::Result<Vec<Output>> {
+    let graph = model.graph(id);
+    let results = session.run(id, stored_inputs(graph, inputs)?)?;
     let mut outputs = Vec::new();
-    for (id, inputs) in signature_feeds(float, inputs) {
-        let graph = model.graph(id);
-        let results = session.run(id, stored_inputs(graph, inputs)?)?;
-        for (position, (result, port)) in results.iter().zip(graph.outputs()).enumerate() {
-            outputs.push(Output {
-                graph: id,
-                position,
-                tensor: real(result, graph.ty(port.value))?,
-            });
-        }
+    for (position, (result, port)) in results.iter().zip(graph.outputs()).enumerate() {
+        outputs.push(Output {
+            graph: id,
+            position,
+            tensor: real(result, graph.ty(port.value))?,
+        });
     }
     Ok(outputs)
 }

@@ -1,10 +1,12 @@
 //! Divides the samples into a calibration split, which the accuracy methods learn from, and a
-//! validation split.
+//! validation split. Each signature's samples are divided on their own.
 
-use tflc_ir::{Module, Tensor};
+use std::collections::BTreeMap;
+
+use tflc_ir::{GraphId, Module, Tensor};
 use tflc_runtime::{BoxError, Samples};
 
-use crate::{QuantError, Result, entry};
+use crate::{QuantError, Result, graph_of_sample};
 
 /// With fewer samples than this, the methods need all of them, and none is held out.
 const ENOUGH_TO_SPLIT: usize = 16;
@@ -38,17 +40,51 @@ impl<'a> Subset<'a> {
         }
     }
 
-    /// At most this many, spread evenly, since data is often sorted by class.
+    /// At most this many of each signature, spread evenly, since data is often sorted by class.
     pub fn at_most(&self, count: usize) -> Self {
-        let len = self.indices.len();
-        let count = count.min(len);
-        let indices = (0..count)
-            .map(|at| self.indices[(2 * at + 1) * len / (2 * count)])
-            .collect();
+        self.choose(|indices| spread(indices, count))
+    }
+
+    /// The first this many of each signature.
+    pub fn first(&self, count: usize) -> Self {
+        self.choose(|indices| indices[..count.min(indices.len())].to_vec())
+    }
+
+    /// Those that are for the signature with this graph.
+    pub fn of_graph(&self, module: &Module, graph: GraphId) -> Self {
+        self.retaining(|index| graph_of_sample(module, self.all, index) == graph)
+    }
+
+    /// Those that `pick` returns, when it is given the indices of each signature's samples.
+    fn choose(&self, pick: impl Fn(&[usize]) -> Vec<usize>) -> Self {
+        let mut by_signature: BTreeMap<Option<&str>, Vec<usize>> = BTreeMap::new();
+        for &index in &self.indices {
+            let key = self.all.signature(index);
+            by_signature.entry(key).or_default().push(index);
+        }
+        let mut indices: Vec<usize> = by_signature.values().flat_map(|it| pick(it)).collect();
+        indices.sort_unstable();
         Self {
             all: self.all,
             indices,
         }
+    }
+
+    /// How many samples of each signature can be run at little cost.
+    pub fn affordable(&self, module: &Module) -> Result<usize> {
+        // Dynamic dimensions count as 1 in the work, which is taken to grow as an input does.
+        let mut growth = 1;
+        let typical = self.at_most(1);
+        for position in 0..typical.len() {
+            let graph = module.graph(graph_of_sample(module, &typical, position));
+            let inputs = typical
+                .sample(position)
+                .map_err(tflc_runtime::Error::Sample)?;
+            for (port, tensor) in graph.inputs().iter().zip(inputs) {
+                growth = growth.max(tensor.len() as u64 / graph.known_elements(port.value).max(1));
+            }
+        }
+        Ok((MEASURING_WORK / work_per_sample(module).saturating_mul(growth)) as usize)
     }
 
     pub fn union(&self, other: &Self) -> Self {
@@ -63,6 +99,12 @@ impl<'a> Subset<'a> {
 
     pub fn intersection(&self, other: &Subset) -> Self {
         self.retaining(|index| other.contains(index))
+    }
+
+    /// Those of the indices that are in this subset.
+    fn among(&self, indices: &[usize]) -> Vec<usize> {
+        let own = indices.iter().filter(|&&index| self.contains(index));
+        own.copied().collect()
     }
 
     fn retaining(&self, keep: impl Fn(usize) -> bool) -> Self {
@@ -96,12 +138,16 @@ impl Samples for Subset<'_> {
     fn sample(&self, index: usize) -> Result<Vec<Tensor>, BoxError> {
         self.all.sample(self.indices[index])
     }
+
+    fn signature(&self, index: usize) -> Option<&str> {
+        self.all.signature(self.indices[index])
+    }
 }
 
 pub struct Split<'a> {
     /// What the methods learn from.
     pub calibration: Subset<'a>,
-    /// What the methods are compared on. It is the calibration split too if nothing is held out.
+    /// What the methods are compared on. It has all samples of a signature if none is held out.
     pub validation: Subset<'a>,
     /// A model with state takes its samples as one sequence, from which none can be left out.
     is_sequence: bool,
@@ -111,23 +157,33 @@ impl<'a> Split<'a> {
     pub fn new(samples: &'a dyn Samples, module: &Module) -> Self {
         let all = Subset::whole(samples);
         let is_sequence = module.keeps_state();
-        if is_sequence || all.len() < ENOUGH_TO_SPLIT {
-            return Self {
-                validation: all.clone(),
-                calibration: all,
-                is_sequence,
-            };
-        }
-        let held_out = (all.len() / 8)
-            .clamp(MIN_HELD_OUT, MAX_HELD_OUT)
-            .min(all.len() / 3);
-        let validation = all.at_most(held_out);
-        let calibration = all.retaining(|index| !validation.contains(index));
+        let held_out = all.choose(|indices| {
+            if is_sequence || indices.len() < ENOUGH_TO_SPLIT {
+                return Vec::new();
+            }
+            let count = (indices.len() / 8).clamp(MIN_HELD_OUT, MAX_HELD_OUT);
+            spread(indices, count.min(indices.len() / 3))
+        });
+        let calibration = all.retaining(|index| !held_out.contains(index));
+        let validation = all.choose(|indices| {
+            let own = held_out.among(indices);
+            if own.is_empty() {
+                indices.to_vec()
+            } else {
+                own
+            }
+        });
         Self {
             calibration,
             validation,
             is_sequence,
         }
+    }
+
+    /// The samples that no method learns from.
+    pub fn held_out(&self) -> Subset<'a> {
+        self.validation
+            .retaining(|index| !self.calibration.contains(index))
     }
 
     pub fn is_held_out(&self) -> bool {
@@ -140,26 +196,22 @@ impl<'a> Split<'a> {
         if self.validation.is_empty() {
             return Err(QuantError::NoSamples);
         }
-        let first = self
-            .validation
-            .sample(0)
-            .map_err(tflc_runtime::Error::Sample)?;
-        let affordable = (MEASURING_WORK / work_per_sample(module, &first)) as usize;
+        let affordable = self.validation.affordable(module)?;
         if self.is_sequence {
             let count = affordable.clamp(MIN_MEASURED, MAX_MEASURED_WITH_STATE);
-            return Ok(self.validation.retaining(|index| index < count));
+            return Ok(self.validation.first(count));
         }
         let count = affordable.clamp(MIN_MEASURED, MAX_MEASURED);
-        let held_out = self
-            .validation
-            .at_most(if all_of_validation { usize::MAX } else { count });
-        if !self.is_held_out() {
-            return Ok(held_out);
-        }
-        let others = self
-            .calibration
-            .at_most(count.saturating_sub(held_out.len()));
-        Ok(held_out.union(&others))
+        let validation =
+            self.validation
+                .at_most(if all_of_validation { usize::MAX } else { count });
+        Ok(Subset::whole(self.validation.all).choose(|indices| {
+            let mut chosen = validation.among(indices);
+            let mut others = indices.to_vec();
+            others.retain(|&index| !self.validation.contains(index));
+            chosen.extend(spread(&others, count.saturating_sub(chosen.len())));
+            chosen
+        }))
     }
 
     /// What to call this many samples of the validation split.
@@ -173,8 +225,15 @@ impl<'a> Split<'a> {
     }
 }
 
-/// An estimate of what one run costs, in multiply-adds. It is never 0.
-fn work_per_sample(module: &Module, sample: &[Tensor]) -> u64 {
+fn spread(indices: &[usize], count: usize) -> Vec<usize> {
+    let count = count.min(indices.len());
+    (0..count)
+        .map(|at| indices[(2 * at + 1) * indices.len() / (2 * count)])
+        .collect()
+}
+
+/// An estimate of what one run of each signature costs, in multiply-adds. It is never 0.
+fn work_per_sample(module: &Module) -> u64 {
     let mut work: u64 = 1;
     for graph in &module.graphs {
         for node in graph.nodes() {
@@ -187,13 +246,7 @@ fn work_per_sample(module: &Module, sample: &[Tensor]) -> u64 {
             work = work.saturating_add(elements.saturating_mul(WORK_PER_ELEMENT));
         }
     }
-    // Dynamic dimensions were counted as 1. The work is taken to grow as the largest input does.
-    let graph = module.graph(entry(module));
-    let mut growth = 1;
-    for (port, tensor) in graph.inputs().iter().zip(sample) {
-        growth = growth.max(tensor.len() as u64 / graph.known_elements(port.value).max(1));
-    }
-    work.saturating_mul(growth)
+    work
 }
 
 #[cfg(test)]

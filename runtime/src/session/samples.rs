@@ -23,6 +23,11 @@ pub trait Samples: Sync {
     /// Returns one tensor for each input of the graph, in the graph's order.
     fn sample(&self, index: usize) -> Result<Vec<Tensor>, BoxError>;
 
+    /// The key of the signature that a sample is for. `None` stands for the default one.
+    fn signature(&self, _index: usize) -> Option<&str> {
+        None
+    }
+
     fn is_empty(&self) -> bool {
         self.len() == 0
     }

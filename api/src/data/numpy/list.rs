@@ -23,6 +23,13 @@ pub struct ListedArray {
     pub array: Result<StoredArray>,
 }
 
+impl ListedArray {
+    pub fn named(self, name: &str) -> Self {
+        let name = Some(name.into());
+        Self { name, ..self }
+    }
+}
+
 /// Lists the arrays in an `.npy` or `.npz` file. The content decides which it is.
 pub fn list(path: &Path) -> Result<Vec<ListedArray>> {
     let file = File::open(path).map_err(|cause| Error::reading(path, cause))?;

@@ -87,11 +87,11 @@ impl Ranges {
         samples: &dyn Samples,
         progress: &Progress,
     ) -> Result<(), QuantError> {
-        let entry = tflc_quant::entry(module);
         let constants = self.clone();
         Program::new(module, Kernels::Litert)?.map_samples(
             samples,
             |session: &mut Session, sample, inputs| {
+                let entry = tflc_quant::graph_of_sample(module, samples, sample);
                 let mut seen = constants.clone();
                 session
                     .run_observed(entry, inputs, &mut |graph, value, tensor| {

@@ -6,16 +6,18 @@
 
 pub mod sensitivity;
 
-use tflc_ir::{Graph, Node, NodeId};
+use tflc_ir::{Graph, Module, Node};
 
+use crate::Result;
+use crate::boundary::ModuleNode;
 use crate::methods::candidate::Candidate;
 use crate::methods::pass::{Context, FallbackStep, ModelChange, Need, Pass};
 use crate::methods::settings::Settings;
 use crate::methods::support::geometry::Geometry;
-use crate::plan::{GraphPlan, Plan, Reason};
+use crate::plan::{Plan, Reason};
 use crate::roles::weight_operands;
+use crate::sharing::SharedWeights;
 use crate::weights::WeightFormat;
-use crate::{Result, entry};
 use sensitivity::Probe;
 
 /// The size budget: bytes for each weight, with its share of the scales and biases.
@@ -44,9 +46,7 @@ impl Pass for SensitiveLayers {
     }
 
     fn edit_model(&self, context: &Context, candidate: &mut Candidate) -> Result<ModelChange> {
-        let id = entry(&candidate.module);
-        let graph = candidate.module.graph(id);
-        let mut layers = four_bit_layers(graph, &candidate.plan[id]);
+        let mut layers = four_bit_layers(&candidate.module, &candidate.plan);
         measure_noise(context, candidate, &mut layers)?;
         candidate.eight_bit_layers = most_sensitive(layers);
         keep_eight_bits(
@@ -62,8 +62,9 @@ impl Pass for SensitiveLayers {
     }
 }
 
+/// One tensor of weights. All its users keep the same precision, so that it is stored once.
 struct Layer {
-    id: NodeId,
+    users: Vec<ModuleNode>,
     format: WeightFormat,
     weights: f64,
     channels: usize,
@@ -86,19 +87,23 @@ pub fn weight_count(graph: &Graph, node: &Node) -> usize {
 }
 
 /// The layers with 4-bit weights that no rule has fixed.
-fn four_bit_layers(graph: &Graph, plan: &GraphPlan) -> Vec<Layer> {
+fn four_bit_layers(module: &Module, plan: &Plan) -> Vec<Layer> {
     let mut layers = Vec::new();
-    for node in graph.nodes() {
-        let weights = weight_count(graph, node);
-        if let Some(format) = plan[node.id].scheme.weights()
-            && format.bits == 4
-            && weights > 0
-            && !plan[node.id].locked
+    for users in SharedWeights::find(module).all() {
+        let mut users = users.clone();
+        users.retain(|user| {
+            let entry = &plan[user.graph][user.node];
+            !entry.locked && entry.scheme.weights().is_some_and(|it| it.bits == 4)
+        });
+        if let Some(&first) = users.first()
+            && let Some(format) = plan[first.graph][first.node].scheme.weights()
         {
+            let graph = module.graph(first.graph);
+            let node = graph.node(first.node);
             layers.push(Layer {
-                id: node.id,
+                users,
                 format,
-                weights: weights as f64,
+                weights: weight_count(graph, node) as f64,
                 channels: Geometry::of(graph, node).map_or(0, |geometry| geometry.output_channels),
                 // Unless it is measured, each layer is taken to add as much noise as any other.
                 noise: 1.0,
@@ -116,18 +121,34 @@ fn measure_noise(context: &Context, candidate: &Candidate, layers: &mut [Layer])
         return Ok(());
     };
     let samples = samples.at_most(candidate.settings.sensitivity_samples());
-    let probes: Vec<Probe> = layers
-        .iter()
-        .map(|layer| Probe::Weights(layer.id, layer.format))
-        .collect();
-    let noises = sensitivity::measure(&candidate.module, &probes, &samples, context.job.progress)?;
-    for (layer, noise) in layers.iter_mut().zip(noises.unwrap_or_default()) {
-        layer.noise = noise;
+    let module = &candidate.module;
+    let mut measured: Vec<Option<f64>> = vec![None; layers.len()];
+    for id in module.graph_ids() {
+        let mut probes = Vec::new();
+        let mut probed_layers = Vec::new();
+        for (index, layer) in layers.iter().enumerate() {
+            for user in layer.users.iter().filter(|user| user.graph == id) {
+                probes.push(Probe::Weights(user.node, layer.format));
+                probed_layers.push(index);
+            }
+        }
+        let noises = sensitivity::measure(module, id, &probes, &samples, context.job.progress)?;
+        for (index, noise) in probed_layers.into_iter().zip(noises.unwrap_or_default()) {
+            *measured[index].get_or_insert(0.0) += noise;
+        }
+    }
+    // A layer in a loop or a branch cannot be probed, and counts as an average one.
+    let count = measured.iter().flatten().count();
+    if count > 0 {
+        let mean = measured.iter().flatten().sum::<f64>() / count as f64;
+        for (layer, noise) in layers.iter_mut().zip(measured) {
+            layer.noise = noise.unwrap_or(mean);
+        }
     }
     Ok(())
 }
 
-fn most_sensitive(mut layers: Vec<Layer>) -> Vec<NodeId> {
+fn most_sensitive(mut layers: Vec<Layer>) -> Vec<ModuleNode> {
     let weights: f64 = layers.iter().map(|layer| layer.weights).sum();
     let channels: usize = layers.iter().map(|layer| layer.channels).sum();
     let mean_noise = layers.iter().map(|layer| layer.noise).sum::<f64>() / weights;
@@ -142,25 +163,24 @@ fn most_sensitive(mut layers: Vec<Layer>) -> Vec<NodeId> {
             && layer.noise_per_weight() > MIN_RELATIVE_NOISE * mean_noise
         {
             weights_left -= layer.weights;
-            chosen.push(layer.id);
+            chosen.extend(layer.users);
         }
     }
     chosen
 }
 
-fn keep_eight_bits(module: &tflc_ir::Module, layers: &[NodeId], plan: &mut Plan) {
-    let id = entry(module);
-    let graph = module.graph(id);
+fn keep_eight_bits(module: &Module, layers: &[ModuleNode], plan: &mut Plan) {
     let kernels = plan.kernels;
     for &layer in layers {
-        let node_plan = &mut plan[id][layer];
+        let graph = module.graph(layer.graph);
+        let node_plan = &mut plan[layer.graph][layer.node];
         if node_plan
             .scheme
             .weights()
             .is_some_and(|format| format.bits == 4)
         {
             let wanted = node_plan.scheme.with_weights(WeightFormat::INT8);
-            node_plan.scheme = kernels.nearest_scheme(graph, graph.node(layer), wanted);
+            node_plan.scheme = kernels.nearest_scheme(graph, graph.node(layer.node), wanted);
             node_plan.reason = Some(Reason::Sensitive);
         }
     }

@@ -14,8 +14,9 @@ use crate::methods::support::simulate::{
 use crate::metrics::{Closeness, Noise};
 use crate::plan::{NodePlan, Scheme};
 use crate::roles::is_real;
+use crate::validate::Subset;
 use crate::weights::WeightFormat;
-use crate::{Affine, Progress, Result, entry, report};
+use crate::{Affine, Progress, Result, report};
 
 const STAGE: &str = "measuring sensitivity";
 /// The most memory for the tensors of the samples. At least one sample is used.
@@ -33,18 +34,19 @@ pub enum Probe {
     Activations(Vec<(ValueId, Affine)>),
 }
 
-/// For each probe, the greatest noise-to-signal ratio that it causes in an output. Returns `None`
-/// if the model has state, or is too large to probe.
+/// For each probe in a graph, the greatest noise-to-signal ratio that it causes in an output.
+/// Returns `None` if no sample is for that graph, or if the model has state or is too large.
 pub fn measure(
     module: &Module,
+    id: GraphId,
     probes: &[Probe],
-    samples: &dyn Samples,
+    samples: &Subset,
     progress: &Progress,
 ) -> Result<Option<Vec<f64>>> {
-    let id = entry(module);
+    let samples = &samples.of_graph(module, id);
     let graph = module.graph(id);
     let order = scheduled_nodes(graph);
-    if !is_stateless(module) || probes.len() * order.len() > MAX_NODE_RUNS {
+    if samples.is_empty() || !is_stateless(module) || probes.len() * order.len() > MAX_NODE_RUNS {
         return Ok(None);
     }
     let program = Program::new(module, Kernels::Litert)?;
