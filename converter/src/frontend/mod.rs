@@ -2,6 +2,7 @@
 //! small tools for files and names.
 
 mod error;
+mod family;
 pub mod file;
 pub mod literal;
 pub mod names;
@@ -10,6 +11,7 @@ pub mod protobuf;
 mod source;
 
 pub use error::{Blocker, ImportError};
+pub(crate) use family::Family;
 pub use options::{
     ImportOptions, InputSpec, Layout, TfliteForm, ensure_one_entry, note_on_unused_batch,
 };

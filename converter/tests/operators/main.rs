@@ -5,17 +5,15 @@
 
 mod case;
 mod damage;
+mod no_panic;
 mod onnx;
 mod stablehlo;
 
 use std::collections::HashSet;
-use std::env;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitCode;
 
 use case::recorded_cases;
 use damage::damage_graph;
-use fastrand::Rng;
 use libtest_mimic::{Arguments, Failed, Trial};
 use tflc_converter::lowered_operators;
 
@@ -47,28 +45,14 @@ fn every_lowering_has_a_case() -> Result<(), Failed> {
     Ok(())
 }
 
-/// Set `TFLC_ROUNDS` to damage each case more often.
 fn damaged_graphs_cause_no_panic() -> Result<(), Failed> {
-    let rounds: u64 = env::var("TFLC_ROUNDS").map_or(Ok(4), |rounds| rounds.parse())?;
     let operators = lowered_operators().concat();
-    let mut panicked = Vec::new();
-    let mut refused_count = 0;
-    for (index, case) in (0..).zip(recorded_cases()) {
-        for round in 0..rounds {
-            let mut graph = case.graph();
-            let mut rng = Rng::with_seed(round << 32 | index);
-            // Every other round damages the graph twice.
-            for _ in 0..=round % 2 {
-                damage_graph(&mut graph, &operators, &mut rng);
-            }
-            match catch_unwind(AssertUnwindSafe(|| case.convert(&graph))) {
-                Ok(Ok(_)) => {}
-                Ok(Err(_)) => refused_count += 1,
-                Err(_) => panicked.push(format!("{} in round {round}", case.name)),
-            }
-        }
-    }
-    assert!(panicked.is_empty(), "these caused a panic: {panicked:?}");
-    assert!(refused_count > 0);
-    Ok(())
+    no_panic::check(
+        recorded_cases(),
+        |case| case.graph(),
+        |graph, rng| {
+            damage_graph(graph, &operators, rng);
+        },
+        |case, graph| case.convert(graph).is_ok(),
+    )
 }

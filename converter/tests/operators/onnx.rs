@@ -1,8 +1,6 @@
 //! The cases that were recorded from ONNX Runtime: single operators, and PyTorch's exports.
 
 use std::collections::HashSet;
-use std::env;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use fastrand::Rng;
 use libtest_mimic::{Failed, Trial};
@@ -11,6 +9,7 @@ use tflc_converter::lowered_onnx_operators;
 use tflc_schema::onnx::{ModelProto, NodeProto};
 
 use crate::case::{Case, read_cases};
+use crate::no_panic;
 
 /// Numbers at which arithmetic on sizes and axes goes wrong.
 const ODD_NUMBERS: [i64; 12] = [
@@ -66,31 +65,16 @@ fn every_lowering_has_a_case() -> Result<(), Failed> {
     Ok(())
 }
 
-/// Set `TFLC_ROUNDS` to damage each case more often.
 fn damaged_models_cause_no_panic() -> Result<(), Failed> {
-    let rounds: u64 = env::var("TFLC_ROUNDS").map_or(Ok(4), |rounds| rounds.parse())?;
     let operators = lowered_onnx_operators().concat();
-    let mut panicked = Vec::new();
-    let mut refused_count = 0;
-    for (index, case) in (0..).zip(recorded_cases()) {
-        for round in 0..rounds {
-            let mut model = ModelProto::decode(case.model())?;
-            let mut rng = Rng::with_seed(round << 32 | index);
-            // Every other round damages the model twice.
-            for _ in 0..=round % 2 {
-                damage(&mut model, &operators, &mut rng);
-            }
-            let bytes = model.encode_to_vec().into();
-            match catch_unwind(AssertUnwindSafe(|| case.convert_file(bytes))) {
-                Ok(Ok(_)) => {}
-                Ok(Err(_)) => refused_count += 1,
-                Err(_) => panicked.push(format!("{} in round {round}", case.name)),
-            }
-        }
-    }
-    assert!(panicked.is_empty(), "these caused a panic: {panicked:?}");
-    assert!(refused_count > 0);
-    Ok(())
+    no_panic::check(
+        recorded_cases(),
+        |case| ModelProto::decode(case.model()).expect("a recorded model is well-formed"),
+        |model, rng| {
+            damage(model, &operators, rng);
+        },
+        |case, model| case.convert_file(model.encode_to_vec().into()).is_ok(),
+    )
 }
 
 fn any_of<'a, T>(items: &'a mut [T], rng: &mut Rng) -> Option<&'a mut T> {

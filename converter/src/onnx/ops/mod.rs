@@ -41,14 +41,9 @@ use lowering::Lowering;
 pub use movement::{move_axis, split_to_sequence};
 pub use node::{Node, NodeFacts, Operands};
 
-/// A row of the manual's table of operators.
-struct Family {
-    #[cfg_attr(not(test), expect(dead_code))]
-    title: &'static str,
-    tables: &'static [&'static [Lowering]],
-}
+use crate::frontend::Family;
 
-const FAMILIES: &[Family] = &[
+const FAMILIES: &[Family<Lowering>] = &[
     Family {
         title: "Layers",
         tables: &[
@@ -99,12 +94,6 @@ const FAMILIES: &[Family] = &[
         tables: &[fused::TABLE, fused_attention::TABLE],
     },
 ];
-
-impl Family {
-    fn lowerings(&self) -> impl Iterator<Item = &'static Lowering> {
-        self.tables.iter().copied().flatten()
-    }
-}
 
 /// The operators that have a lowering, grouped by it.
 pub fn lowered_operators() -> Vec<Vec<&'static str>> {

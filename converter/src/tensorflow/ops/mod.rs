@@ -44,14 +44,9 @@ pub use harmless::check_unread;
 pub use images::NO_DETECTIONS;
 use lowering::Lowering;
 
-/// A section of the manual's page on operators.
-struct Family {
-    #[cfg_attr(not(test), expect(dead_code))]
-    title: &'static str,
-    tables: &'static [&'static [Lowering]],
-}
+use crate::frontend::Family;
 
-const FAMILIES: &[Family] = &[
+const FAMILIES: &[Family<Lowering>] = &[
     Family {
         title: "Identities and replicas",
         tables: &[identities::TABLE],
@@ -115,12 +110,6 @@ const FAMILIES: &[Family] = &[
         tables: &[strings::TABLE],
     },
 ];
-
-impl Family {
-    fn lowerings(&self) -> impl Iterator<Item = &'static Lowering> {
-        self.tables.iter().copied().flatten()
-    }
-}
 
 fn lowerings() -> impl Iterator<Item = &'static Lowering> {
     FAMILIES.iter().flat_map(Family::lowerings)
