@@ -128,7 +128,9 @@ impl From<QuantError> for Error {
             Runtime(cause) => return cause.into(),
             Cancelled => ErrorKind::Cancelled,
             GoalMissed(_) | Ruined(_) => ErrorKind::GoalMissed,
-            NoSamples | Unsampled(_) | BadStatistics(_) | OtherModel => ErrorKind::Data,
+            NoSamples | Unsampled(_) | BadStatistics(_) | OtherModel | OtherSignatures => {
+                ErrorKind::Data
+            }
             MixedNeedsGoal
             | SizeNeedsMixed
             | Int16OnGpu

@@ -139,6 +139,31 @@ def test_labels_may_be_an_array_or_a_file():
     assert from_file.details["accuracy"]["candidate"]["top1"] > 0.8
 
 
+AUTOENCODER = EXAMPLE.parent / "signatures" / "autoencoder"
+
+
+def keyed_samples():
+    """All samples of one signature, and then those of the other without end."""
+    for image in np.load(AUTOENCODER / "encode.npz")["image"]:
+        yield "encode", {"image": image}
+    for code in itertools.cycle(np.load(AUTOENCODER / "decode.npz")["code"]):
+        yield "decode", {"code": code}
+
+
+def test_samples_may_name_their_signature(tmp_path):
+    model, path = AUTOENCODER / "saved_model", tmp_path / "model.tflite"
+    flags = [f"--calibration={key}={AUTOENCODER / key}.npz" for key in ("encode", "decode")]
+    command("convert", model, "-o", path, "--quantize=int8", "--effort=low", *flags)
+    pairs = list(itertools.islice(keyed_samples(), 32))
+
+    assert tflc.convert(model, calibration=pairs, **FAST) == path.read_bytes()
+    first = tflc.convert(model, calibration=pairs[:12] + pairs[16:28], **FAST)
+    assert tflc.convert(model, calibration=keyed_samples, max_samples=12, **FAST) == first
+    assert tflc.run(path, pairs, signatures=["encode"])["y"].shape == (16, 1, 2, 2, 8)
+    with pytest.raises(tflc.Error, match="its signatures are `decode`, `encode`"):
+        tflc.convert(model, calibration=[("encoder", pairs[0][1])], **FAST)
+
+
 def test_a_constant_may_be_an_array():
     graph = b"""
         node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }

@@ -65,6 +65,11 @@ pub enum QuantError {
          help: run `tflc calibrate` on this model, with the same inputs, outputs and constants"
     )]
     OtherModel,
+    #[error(
+        "the statistics are those of another signature\n\
+         help: run `tflc calibrate` with samples for the signatures that are converted"
+    )]
+    OtherSignatures,
     #[error("calibration failed on sample {sample}: {cause}")]
     Calibration {
         sample: usize,

@@ -36,12 +36,17 @@ impl Sandbox {
         sandbox
     }
 
-    /// Copies the files of a folder under `testdata` into a folder of the sandbox.
+    /// Copies the content of a folder under `testdata` into a folder of the sandbox.
     pub fn copy(&self, from_testdata: &str, to: &str) {
         for file in fs::read_dir(testdata(from_testdata)).unwrap() {
             let file = file.unwrap();
-            let content = fs::read(file.path()).unwrap();
-            self.write(Path::new(to).join(file.file_name()), content);
+            let name = file.file_name().into_string().unwrap();
+            let copy = Path::new(to).join(&name);
+            if file.path().is_dir() {
+                self.copy(&format!("{from_testdata}/{name}"), copy.to_str().unwrap());
+            } else {
+                self.write(copy, fs::read(file.path()).unwrap());
+            }
         }
     }
 

@@ -87,6 +87,7 @@ impl Upgrades {
         let mut units: Vec<Unit> = Vec::new();
         let sharing = SharedWeights::find(module);
         let mut unit_of_layer = HashMap::new();
+        let mut unit_of_name = HashMap::new();
         for id in sampled_graphs(module, samples) {
             let graph = module.graph(id);
             let groups = group_by_layer(graph, &plan[id]);
@@ -111,7 +112,17 @@ impl Upgrades {
                 // Layers that share their weights change as one, so that those are stored once.
                 let layer = ModuleNode::new(id, nodes[0].id);
                 let first_user = sharing.users_with(layer).first().copied().unwrap_or(layer);
-                let position = *unit_of_layer.entry(first_user).or_insert(units.len());
+                // So do layers of the same name, which no rule can tell apart.
+                let name = (nodes[0].origin.name(), nodes[0].op.name());
+                let with_same_weights = unit_of_layer.get(&first_user).copied();
+                let position = with_same_weights
+                    .or(unit_of_name.get(&name).copied())
+                    .unwrap_or(units.len());
+                unit_of_layer.insert(first_user, position);
+                unit_of_name.insert(name, position);
+                if with_same_weights.is_some() {
+                    unit.weights = 0;
+                }
                 match units.get_mut(position) {
                     Some(earlier) => earlier.absorb(unit),
                     None => units.push(unit),
@@ -180,11 +191,12 @@ impl Unit {
         }
     }
 
-    /// Adds a unit whose layer has the same weights.
+    /// Adds a unit that has to change together with this one.
     fn absorb(&mut self, mut other: Self) {
         self.rules.insert(self.layers, other.rules.remove(0));
         self.layers += 1;
         self.rules.extend(other.rules);
+        self.weights += other.weights;
         self.channels += other.channels;
         self.multiply_adds += other.multiply_adds;
         self.weight_noise += other.weight_noise;

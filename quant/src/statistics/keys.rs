@@ -53,8 +53,16 @@ struct Observable<'a> {
 
 /// The keys of all values that calibration can observe, in the order of the values' ids.
 pub(super) fn keys(module: &Module) -> Vec<KeyedValue> {
+    keys_among(module, module.graph_ids())
+}
+
+/// The keys that the values of these graphs would have in a module without the others.
+pub(super) fn keys_among(
+    module: &Module,
+    graphs: impl IntoIterator<Item = GraphId>,
+) -> Vec<KeyedValue> {
     let mut by_name: HashMap<(&str, &str), Vec<Observable>> = HashMap::new();
-    for id in module.graph_ids() {
+    for id in graphs {
         let graph = module.graph(id);
         for value in observable_values(id, graph) {
             let names = (&*graph.name, value.name);

@@ -1,13 +1,13 @@
 //! Statistics that outlive a conversion: their JSON file, and how they are tied to their model.
 
-use super::keys::{Key, KeyedValue, keys};
+use super::keys::{Key, KeyedValue, keys, keys_among};
 use super::{Entry, Observed, Statistics};
 use crate::roles::all_values;
 use crate::{QuantError, Result};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use tflc_ir::Module;
+use tflc_ir::{GraphId, Module};
 
 const FORMAT: &str = "tflc-statistics";
 /// Version 1 is the same without `channel_ranges`, so it reads as it is.
@@ -99,7 +99,34 @@ impl SavedStatistics {
                            with --fuse-lstm if it has that";
             return Err(QuantError::BadStatistics(message.into()));
         }
-        let mut graphs = vec![Vec::new(); module.graphs.len()];
+        let entries = module.signature_graphs();
+        let mut expected: Vec<GraphId> = keys.iter().map(|keyed| keyed.graph).collect();
+        expected.retain(|graph| entries.contains(graph));
+        let mut statistics = Statistics {
+            samples: self.samples,
+            graphs: vec![Vec::new(); module.graphs.len()],
+        };
+        self.look_up(keys, module, &mut statistics);
+
+        let reached = expected.iter().filter(|&&it| statistics.has_reached(it));
+        match reached.count() {
+            0 if !expected.is_empty() => return Err(QuantError::OtherSignatures),
+            count if count == expected.len() && entries.len() > 1 => {
+                // The loops of two signatures may have one name. Statistics that were taken with
+                // one signature at a time do not number their values as the whole model does.
+                for id in module.graph_ids() {
+                    if !statistics.has_reached(id) {
+                        self.look_up(keys_among(module, [id]), module, &mut statistics);
+                    }
+                }
+            }
+            _ => {}
+        }
+        Ok(statistics)
+    }
+
+    /// Adds what is saved under these keys to the statistics.
+    fn look_up(&self, keys: Vec<KeyedValue>, module: &Module, statistics: &mut Statistics) {
         for KeyedValue { graph, value, key } in keys {
             // Signatures of one function share a graph, which is named after any of them.
             let signatures = module.signatures.iter().filter(|it| it.graph == graph);
@@ -107,13 +134,9 @@ impl SavedStatistics {
             let found = self.values.get(&key);
             let found = found.or_else(|| aliases.find_map(|alias| self.values.get(&alias)));
             if let Some(observed) = found.cloned() {
-                graphs[graph.index()].push(Entry { value, observed });
+                statistics.graphs[graph.index()].push(Entry { value, observed });
             }
         }
-        Ok(Statistics {
-            samples: self.samples,
-            graphs,
-        })
     }
 
     /// The content of a statistics file.
