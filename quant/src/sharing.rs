@@ -2,18 +2,26 @@
 //!
 //! The file stores equal constants once. So whatever changes shared weights has to change them in
 //! the same way for all their users, or the file would grow.
+//!
+//! Fusion folds each user's own batch norm or constant factor into its copy of the weights. Such
+//! copies differ only in their scales once they are quantized, so they still count as shared.
 
+use std::cmp::Ordering;
 use std::collections::HashMap;
 
+use tflc_ir::op::Scales;
 use tflc_ir::{Graph, Module, Node, Tensor};
 
 use crate::boundary::ModuleNode;
 use crate::roles::weight_operands;
+use crate::weights::{Grouping, Layout};
 
-/// Tensors are compared in full only if this many elements, spread over them, are equal.
-const PROBED_ELEMENTS: usize = 16;
+/// Tensors are compared in full only if this many elements, spread over them, have the same signs.
+const PROBED_ELEMENTS: usize = 64;
+/// The relative error that a few roundings to float32 can leave between proportional weights.
+const TOLERANCE: f32 = 2e-6;
 
-/// The nodes that have weights, in sets with equal weights. Most sets have one member.
+/// The nodes that have weights, in sets that share them. Most sets have one member.
 pub(crate) struct SharedWeights {
     sets: Vec<Vec<ModuleNode>>,
     set_of: HashMap<ModuleNode, usize>,
@@ -25,7 +33,7 @@ impl SharedWeights {
             sets: Vec::new(),
             set_of: HashMap::new(),
         };
-        let mut candidates: HashMap<Vec<u32>, Vec<usize>> = HashMap::new();
+        let mut candidates: HashMap<Vec<Option<Ordering>>, Vec<usize>> = HashMap::new();
         for id in module.graph_ids() {
             let graph = module.graph(id);
             for node in graph.nodes() {
@@ -33,18 +41,18 @@ impl SharedWeights {
                 let Some(first) = weights.first() else {
                     continue;
                 };
+                let user = ModuleNode::new(id, node.id);
                 let alike = candidates.entry(probe(first)).or_default();
                 let same = alike.iter().copied().find(|&set| {
                     let other = found.sets[set][0];
-                    let graph = module.graph(other.graph);
-                    are_equal(&weights, &weights_of(graph, graph.node(other.node)))
+                    have_equal_weights(module, user, other)
+                        || channel_factors(module, other, user).is_some()
                 });
                 let set = same.unwrap_or(found.sets.len());
                 if same.is_none() {
                     alike.push(set);
                     found.sets.push(Vec::new());
                 }
-                let user = ModuleNode::new(id, node.id);
                 found.sets[set].push(user);
                 found.set_of.insert(user, set);
             }
@@ -68,14 +76,64 @@ fn weights_of<'a>(graph: &'a Graph, node: &Node) -> Vec<&'a Tensor> {
     operands.iter().map(|it| it.tensor(graph, node)).collect()
 }
 
-fn probe(weights: &Tensor) -> Vec<u32> {
+fn probe(weights: &Tensor) -> Vec<Option<Ordering>> {
     let values = weights.values::<f32>().unwrap_or_default();
     let step = values.len().div_ceil(PROBED_ELEMENTS).max(1);
-    values.iter().step_by(step).map(|x| x.to_bits()).collect()
+    let probed = values.iter().step_by(step);
+    probed.map(|weight| weight.partial_cmp(&0.0)).collect()
 }
 
-fn are_equal(left: &[&Tensor], right: &[&Tensor]) -> bool {
+pub(crate) fn have_equal_weights(module: &Module, left: ModuleNode, right: ModuleNode) -> bool {
+    let [left, right] = [left, right].map(|at| {
+        let graph = module.graph(at.graph);
+        weights_of(graph, graph.node(at.node))
+    });
     // The steps of an unrolled loop read the very same constant.
-    let mut pairs = left.iter().zip(right);
+    let mut pairs = left.iter().zip(&right);
     left.len() == right.len() && pairs.all(|(&a, &b)| std::ptr::eq(a, b) || a == b)
+}
+
+/// The positive factor on each output channel that turns one layer's weights into another's, if
+/// there are such factors.
+pub(crate) fn channel_factors(
+    module: &Module,
+    from: ModuleNode,
+    to: ModuleNode,
+) -> Option<Vec<f32>> {
+    let (source, axis) = layer_weights(module, from)?;
+    let (target, target_axis) = layer_weights(module, to)?;
+    if source.shape() != target.shape() || axis != target_axis {
+        return None;
+    }
+    let layout = Layout::new(source.shape(), axis, Grouping::Channel);
+    let run: usize = source.shape()[axis + 1..].iter().product();
+    let source = source.values::<f32>().ok()?;
+    let target = target.values::<f32>().ok()?;
+    let mut factors = layout.magnitudes(&target)?;
+    for (factor, magnitude) in factors.iter_mut().zip(layout.magnitudes(&source)?) {
+        *factor = if *factor == magnitude {
+            1.0
+        } else {
+            *factor / magnitude
+        };
+    }
+    let runs = source.chunks(run).zip(target.chunks(run));
+    let are_proportional = runs
+        .zip(factors.iter().cycle())
+        .all(|((from, to), factor)| {
+            let mut pairs = from.iter().zip(to);
+            factor.is_normal() && pairs.all(|(a, b)| (a * factor - b).abs() <= TOLERANCE * b.abs())
+        });
+    are_proportional.then_some(factors)
+}
+
+/// The weights of a convolution or dense layer, and the axis of their output channels.
+fn layer_weights(module: &Module, at: ModuleNode) -> Option<(&Tensor, usize)> {
+    let graph = module.graph(at.graph);
+    let node = graph.node(at.node);
+    let Scales::Weighted { .. } = node.op.facts().scales else {
+        return None;
+    };
+    let weights = *weight_operands(graph, node).first()?;
+    Some((weights.tensor(graph, node), weights.axis))
 }

@@ -72,7 +72,9 @@ impl Rewriter<'_> {
         weights: WeightOperand,
         format: WeightFormat,
     ) -> Result<ValueId> {
-        if let Some(planned) = &self.plan[node.id].weights {
+        let entry = &self.plan[node.id];
+        let gate = entry.gate_weights.get(&weights.operand);
+        if let Some(planned) = gate.or(entry.weights.as_ref()) {
             return self.shared_weights(node, weights, format, planned);
         }
         let planned = min_max(self.float, node, weights, format)?;

@@ -3,6 +3,7 @@
 use super::Rewriter;
 use super::integer_layers::{check_bias, min_weight_scale};
 use super::weights::min_max;
+use crate::plan::Weights;
 use crate::roles::{WeightOperand, weight_operands};
 use crate::weights::WeightFormat;
 use crate::{Affine, IntType, Range, Result};
@@ -42,7 +43,10 @@ impl Rewriter<'_> {
     /// Quantizes one weight matrix, and the gate's bias if the matrix is for the input.
     fn quantize_gate(&mut self, node: &Node, weights: WeightOperand) -> Result<()> {
         let format = WeightFormat::INT8_PER_TENSOR;
-        let mut planned = min_max(self.float, node, weights, format)?;
+        let mut planned = match self.plan[node.id].gate_weights.get(&weights.operand) {
+            Some(optimized) if optimized.scales.len() == 1 => Weights::clone(optimized),
+            _ => min_max(self.float, node, weights, format)?,
+        };
         if let Some(bias_operand) = bias_operand_of(weights.operand)
             && let Some(bias) = node.input(bias_operand)
             && let Some(tensor) = self.float.constant(bias)
@@ -51,7 +55,10 @@ impl Rewriter<'_> {
             check_bias(node, &elements)?;
             let data = self.operand_params(node, 0);
             let min_scale = min_weight_scale(Range::of(&elements).magnitude(), data, format);
-            planned.scales[0] = planned.scales[0].max(min_scale);
+            if planned.scales[0] < min_scale {
+                planned.scales[0] = min_scale;
+                planned.quantized = None;
+            }
             let stored = self.quantized_bias(bias, &elements, data, &planned.scales)?;
             self.graph.set_input(node.id, bias_operand, stored);
         }

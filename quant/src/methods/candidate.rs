@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use tflc_ir::{Module, ValueId};
+use tflc_ir::Module;
 
 use super::settings::Settings;
-use crate::boundary::ModuleNode;
+use crate::boundary::{ModuleNode, ModuleValue};
 use crate::plan::Plan;
 use crate::{Range, Statistics};
 
@@ -33,7 +33,7 @@ pub struct Candidate {
     /// The layers that keep 8-bit weights in a 4-bit mode.
     pub(super) eight_bit_layers: Vec<ModuleNode>,
     /// For some equalized values, the limits beyond which their users cannot tell values apart.
-    pub(super) range_limits: Vec<(ValueId, Range)>,
+    pub(super) range_limits: Vec<(ModuleValue, Range)>,
     pub(super) is_equalized: bool,
 }
 

@@ -11,6 +11,8 @@
 //! | [`selection`] | Which methods run, from the recipe, the effort and what each method needs |
 //! | [`runner`] | Runs the passes, stage by stage |
 //! | [`layerwise`] | The stage that optimizes each layer's weights on its calibration inputs |
+//! | [`recorded`] | The same for the layers that it cannot reach, on recorded inputs |
+//! | [`weight_optimization`] | Runs those two |
 //! | [`fallback`] | Compares the outcome with plain quantization, and drops methods that lose |
 //! | [`support`] | Linear algebra, and quantized arithmetic simulated in float |
 
@@ -21,10 +23,12 @@ mod layerwise;
 mod pass;
 mod passes;
 mod planning;
+mod recorded;
 mod runner;
 mod selection;
 mod settings;
 mod support;
+mod weight_optimization;
 
 use crate::Result;
 use crate::job::Job;

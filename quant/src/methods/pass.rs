@@ -88,8 +88,6 @@ pub enum Need {
     /// The weights are symmetric. A plan cannot hold chosen values for uint8 weights.
     SymmetricWeights,
     Samples,
-    /// The model has one signature, so no graph that is not calibrated can share the weights.
-    OneSignature,
     /// The model's nodes can run one at a time, for many samples side by side.
     Stateless,
     /// The method `rounding` is on.

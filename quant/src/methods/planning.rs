@@ -4,9 +4,9 @@ use tflc_ir::Module;
 
 use super::candidate::{Candidate, SplitStatistics};
 use super::settings::Settings;
-use super::{headroom, layerwise, passes};
+use super::{headroom, passes, weight_optimization};
 use crate::job::Job;
-use crate::plan::Plan;
+use crate::plan::{Plan, cache};
 use crate::validate::Subset;
 use crate::{Recipe, Result, Statistics};
 
@@ -90,7 +90,7 @@ impl Candidate {
         }
         let mut settings = self.settings;
         settings.on.bias_correction = true;
-        layerwise::optimize(&mut plan, &self.module, samples, &settings, job.progress)?;
+        weight_optimization::run(&mut plan, &self.module, samples, &settings, job.progress)?;
         Ok(Some(plan))
     }
 
@@ -110,6 +110,9 @@ impl Candidate {
         for pass in passes::enabled(&self.settings) {
             pass.edit_plan(self, &mut plan);
         }
+        if let Some(mode) = recipe.mode {
+            cache::keep_in_integers(&mut plan, &self.module, mode.scheme());
+        }
         Ok(plan)
     }
 
@@ -124,6 +127,9 @@ impl Candidate {
                 let to = &mut plan[id][node.id];
                 if from.weights.is_some() && to.scheme.weights() == from.scheme.weights() {
                     to.weights.clone_from(&from.weights);
+                }
+                if to.scheme.weights() == from.scheme.weights() {
+                    to.gate_weights.clone_from(&from.gate_weights);
                 }
                 if copies_biases {
                     to.bias.clone_from(&from.bias);

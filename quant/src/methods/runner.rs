@@ -12,7 +12,7 @@ use super::candidate::{Candidate, SplitStatistics};
 use super::pass::{Context, ModelChange};
 use super::settings::Settings;
 use super::support::simulate::is_stateless;
-use super::{layerwise, passes};
+use super::{passes, weight_optimization};
 use crate::job::Job;
 use crate::statistics::Detail;
 use crate::validate::{Split, Subset};
@@ -143,7 +143,7 @@ impl<'a> Runner<'a> {
             && settings.can_run_layerwise
             && passes.iter().any(|pass| pass.is_layerwise())
         {
-            let done = layerwise::optimize(
+            let done = weight_optimization::run(
                 &mut candidate.plan,
                 &candidate.module,
                 &split.calibration,

@@ -118,7 +118,6 @@ fn is_met(need: Need, job: &Job, settings: &Settings) -> bool {
             recipe.mode != Some(Mode::Uint8) || recipe.rules.iter().any(|rule| rule.mode.is_some())
         }
         Need::Samples => job.samples.is_some(),
-        Need::OneSignature => job.module.signature_graphs().len() <= 1,
         Need::Stateless => is_stateless(&job.module),
         Need::Rounding => settings.on.rounding,
         Need::Transformers => settings.on.transformers,
@@ -133,7 +132,6 @@ fn cause(unmet: Need) -> &'static str {
         Need::LossyMode => "this mode only rounds weights to nearest",
         Need::SymmetricWeights => "uint8 weights are always rounded to nearest",
         Need::Samples => "there are no samples from --calibration",
-        Need::OneSignature => "several signatures may share the weights",
         Need::Stateless => "the model has variables, tables, random or custom operators",
         Need::Rounding => "it needs `rounding`, which is off",
         Need::Transformers => "it needs `transformers`, which is off",
@@ -142,5 +140,5 @@ fn cause(unmet: Need) -> &'static str {
 
 /// The other needs follow from the mode or the recipe, so nobody would expect those methods to run.
 fn is_worth_a_note(unmet: Need) -> bool {
-    matches!(unmet, Need::Samples | Need::OneSignature | Need::Stateless)
+    matches!(unmet, Need::Samples | Need::Stateless)
 }

@@ -7,6 +7,7 @@
 
 mod biases;
 pub(crate) mod bounds;
+pub(crate) mod cache;
 mod estimate;
 mod explicit;
 mod precision;
@@ -22,6 +23,7 @@ use crate::kernels::Kernels;
 use crate::prepare::QatParams;
 use crate::{Affine, IntType, IoType, Range, Recipe, Result, Statistics};
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 use tflc_ir::{Graph, GraphId, Module, Node, NodeId, ValueId};
@@ -56,6 +58,10 @@ pub struct NodePlan {
     pub operand_limits: Vec<Range>,
     /// Replaces min/max scales and rounding to nearest. LSTMs and uint8 layers ignore it.
     pub weights: Option<Arc<Weights>>,
+    /// The same for the matrices of an LSTM, by their operands.
+    pub gate_weights: BTreeMap<usize, Arc<Weights>>,
+    /// Its weights are optimized on recorded inputs, or not at all, since it may share them.
+    pub is_recorded: bool,
     /// Replaces the bias of a convolution or dense layer, or gives it one.
     pub bias: Option<Vec<f32>>,
     /// Makes a convolution or dense layer compute each output channel on its own scale. Float
@@ -90,6 +96,8 @@ pub struct ValuePlan {
     pub extent: Range,
     /// QAT or a rule gave the range. It is used as it is, and is not merged with others.
     pub pinned: bool,
+    /// The value holds a decoder's keys or values, and is pinned to the range of that cache.
+    pub is_cache: bool,
     /// The scale that QAT gave.
     pub qat_scale: Option<f32>,
     /// The value comes out of a loop, branch or variable, which has to hold it in float, or in 16
@@ -107,6 +115,7 @@ impl Default for ValuePlan {
             range: Range::ALL,
             extent: Range::EMPTY,
             pinned: false,
+            is_cache: false,
             qat_scale: None,
             higher_precision: false,
             extrapolated: false,
@@ -173,6 +182,9 @@ impl Plan {
         schemes::assign(&mut plan, module, recipe, qat)?;
         if recipe.needs_ranges() {
             ranges::assign(&mut plan, module, recipe, statistics);
+            if !recipe.follows_source {
+                cache::pin_ranges(&mut plan, module, statistics);
+            }
             estimate::fill_missing_ranges(&mut plan, module, statistics);
             if recipe.follows_source {
                 precision::avoid_kernel_failures(&mut plan, module, statistics);

@@ -57,7 +57,7 @@ impl Channels {
     }
 
     /// Where the samples disagree on the number of channels, none are left.
-    pub(super) fn merge(&mut self, other: &Self) {
+    pub(crate) fn merge(&mut self, other: &Self) {
         if self.min.len() != other.min.len() {
             *self = Self::default();
             return;

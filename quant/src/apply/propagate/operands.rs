@@ -93,6 +93,8 @@ impl Propagation<'_> {
     pub(super) fn params_of_output(&mut self, index: usize) -> Option<Affine> {
         let value = self.graph.outputs()[index].value;
         match self.output_type {
+            // A cache has to leave with the parameters with which it comes back in.
+            Some(int) if self.plan[value].is_cache => Some(self.plan[value].params(int)),
             Some(int) if is_real(self.graph, value) => {
                 let stored = self.stored_in_type(value, int);
                 Some(stored.unwrap_or_else(|| self.plan[value].params(int)))

@@ -3,7 +3,7 @@
 use tflc_ir::{Graph, Node, ValueId};
 use tflc_runtime::{Program, Samples};
 
-use crate::{Result, entry};
+use crate::{Result, graph_of_sample};
 
 /// For each node, the values that no later node reads.
 pub fn last_uses(graph: &Graph, order: &[&Node]) -> Vec<Vec<ValueId>> {
@@ -27,7 +27,7 @@ pub fn peak_bytes(
     order: &[&Node],
     last_uses: &[Vec<ValueId>],
 ) -> Result<usize> {
-    let id = entry(program.module());
+    let id = graph_of_sample(program.module(), samples, 0);
     let graph = program.module().graph(id);
     let inputs = samples.sample(0).map_err(tflc_runtime::Error::Sample)?;
     let mut bytes = vec![0; graph.value_slots()];

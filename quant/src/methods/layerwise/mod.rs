@@ -5,7 +5,7 @@
 //! carry the error of all layers before it. GPTQ, weight clipping, drift correction and bias
 //! correction are the steps of that optimization, which [`layer`] puts together.
 
-mod layer;
+pub(super) mod layer;
 mod liveness;
 mod simulation;
 
@@ -20,7 +20,7 @@ use super::support::geometry::Geometry;
 use super::support::simulate::{scheduled_nodes, sole_weights};
 use crate::plan::{GraphPlan, NodePlan, Plan};
 use crate::validate::Subset;
-use crate::{IntType, Progress, Result, entry, report};
+use crate::{IntType, Progress, Result, graph_of_sample, report};
 use layer::Layer;
 use simulation::{Simulation, Step};
 
@@ -35,7 +35,7 @@ pub struct Outcome {
     pub samples: usize,
 }
 
-/// Writes optimized weights and biases into the plan, for the layers of the entry graph.
+/// Writes optimized weights and biases into the plan, for the layers of the samples' graph.
 pub fn optimize(
     plan: &mut Plan,
     module: &Module,
@@ -43,7 +43,7 @@ pub fn optimize(
     settings: &Settings,
     progress: &Progress,
 ) -> Result<Outcome> {
-    let id = entry(module);
+    let id = graph_of_sample(module, samples, 0);
     let graph = module.graph(id);
     let quantized = plan.apply(module)?;
     let plan = &mut plan[id];
@@ -98,6 +98,9 @@ pub fn optimize(
 /// The geometry of a layer that is to be optimized.
 fn geometry(graph: &Graph, plan: &GraphPlan, node: &Node) -> Option<Geometry> {
     plan[node.id].scheme.weights()?;
+    if plan[node.id].is_recorded {
+        return None;
+    }
     Geometry::of_editable(graph, node)
 }
 

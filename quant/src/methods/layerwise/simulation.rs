@@ -14,7 +14,7 @@ use crate::methods::support::simulate::{SimulatedLayer, Values, fake_quantize, o
 use crate::plan::NodePlan;
 use crate::roles::real_operands;
 use crate::validate::Subset;
-use crate::{Affine, Result, entry};
+use crate::{Affine, Result, graph_of_sample};
 
 pub struct Simulation<'a> {
     model: Model<'a>,
@@ -56,7 +56,7 @@ struct Worker<'a> {
 impl<'a> Simulation<'a> {
     /// `program` runs the float model, and `quantized` is its entry graph with the plan applied.
     pub fn new(program: &'a Program<'a>, quantized: &'a Graph, samples: &Subset) -> Result<Self> {
-        let id = entry(program.module());
+        let id = graph_of_sample(program.module(), samples, 0);
         let model = Model {
             id,
             graph: program.module().graph(id),

@@ -16,7 +16,7 @@ use crate::methods::candidate::Candidate;
 use crate::methods::pass::{Context, FallbackStep, ModelChange, Need, Pass};
 use crate::methods::settings::Settings;
 use crate::plan::GraphPlan;
-use crate::{IntType, Result, entry};
+use crate::{IntType, Result};
 
 const THRESHOLD: f32 = 1.0 / 16.0;
 /// Shorter rows lose too little to pay for the second product, unless they are flat: none of their
@@ -45,22 +45,25 @@ impl Pass for AttentionSplitting {
     }
 
     fn edit_model(&self, _: &Context, candidate: &mut Candidate) -> Result<ModelChange> {
-        let id = entry(&candidate.module);
-        let graph = candidate.module.graph_mut(id);
-        let plan = &mut candidate.plan[id];
-        // An earlier pass may have added nodes.
-        plan.grow_to(graph);
+        let mut count = 0;
+        for id in candidate.module.graph_ids() {
+            let graph = candidate.module.graph_mut(id);
+            let plan = &mut candidate.plan[id];
+            // An earlier pass may have added nodes.
+            plan.grow_to(graph);
 
-        let products: Vec<Node> = graph
-            .nodes()
-            .filter(|node| needs_splitting(graph, plan, node))
-            .cloned()
-            .collect();
-        for product in &products {
-            split(graph, product)?;
+            let products: Vec<Node> = graph
+                .nodes()
+                .filter(|node| needs_splitting(graph, plan, node))
+                .cloned()
+                .collect();
+            for product in &products {
+                split(graph, product)?;
+            }
+            count += products.len();
         }
-        candidate.note("products of attention split", products.len());
-        Ok(if products.is_empty() {
+        candidate.note("products of attention split", count);
+        Ok(if count == 0 {
             ModelChange::None
         } else {
             ModelChange::Unknown

@@ -31,13 +31,7 @@ impl Pass for BiasCorrection {
     }
 
     fn needs(&self) -> &'static [Need] {
-        &[
-            Need::PostTraining,
-            Need::LossyMode,
-            Need::Samples,
-            Need::OneSignature,
-            Need::Stateless,
-        ]
+        &[Need::PostTraining, Need::LossyMode, Need::Samples]
     }
 
     fn fallback_step(&self) -> Option<FallbackStep> {

@@ -33,7 +33,6 @@ impl Pass for DriftCorrection {
             Need::LossyMode,
             Need::SymmetricWeights,
             Need::Samples,
-            Need::OneSignature,
             Need::Stateless,
             Need::Rounding,
         ]

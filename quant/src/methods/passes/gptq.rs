@@ -37,8 +37,6 @@ impl Pass for Gptq {
             Need::LossyMode,
             Need::SymmetricWeights,
             Need::Samples,
-            Need::OneSignature,
-            Need::Stateless,
         ]
     }
 

@@ -3,17 +3,19 @@
 
 use std::ops::Range;
 
-use tflc_ir::op::{Conv, Padding};
-use tflc_ir::{Graph, Node, NodeId, Op};
+use tflc_ir::op::{Conv, Lstm, Padding, Scales};
+use tflc_ir::{Graph, Node, NodeId, Op, ValueId};
 
 use super::matrix::{Matrix, chunks};
 use crate::Result;
 use crate::roles::weight_operands;
 
-/// The positions of a layer's operands.
+/// The positions of a layer's operands. A transposed convolution has its input and bias elsewhere.
 pub const INPUT: usize = 0;
 pub const WEIGHTS: usize = 1;
 pub const BIAS: usize = 2;
+/// The operands of an LSTM that multiply its input.
+pub const LSTM_INPUT_WEIGHTS: &[usize] = Lstm::GATE_WEIGHTS.split_at(4).0;
 
 /// How a layer's weights meet its input.
 #[derive(Clone, Copy)]
@@ -27,22 +29,75 @@ pub struct Geometry {
     pub groups: usize,
     /// The weights of a depthwise convolution have their output channels last, and not first.
     pub is_depthwise: bool,
+    /// A transposed convolution strides over its output, and not over its input.
+    pub is_transposed: bool,
 }
 
-/// A layer whose weights and bias may be changed.
+/// A layer whose weights and bias are constants. If it shares the weights, then whoever changes
+/// them has to do so for all their users.
+///
+/// An LSTM counts as one dense layer from its input to all its gates.
 #[derive(Clone, Copy)]
 pub struct EditableLayer {
     pub id: NodeId,
     pub geometry: Geometry,
+    pub input: ValueId,
+    pub is_lstm: bool,
 }
 
 impl EditableLayer {
     pub fn of(graph: &Graph, node: &Node) -> Option<Self> {
-        Some(Self {
+        if weight_operands(graph, node).is_empty() {
+            return None;
+        }
+        let is_lstm = matches!(node.op, Op::Lstm(_));
+        let geometry = if is_lstm {
+            lstm_geometry(graph, node)?
+        } else {
+            Geometry::including_transposed(graph, node)?
+        };
+        let input = node.inputs[node.op.facts().data];
+        let bias = node.input(bias_operand(node));
+        let has_constant_bias = is_lstm || bias.is_none_or(|bias| graph.constant(bias).is_some());
+        (has_constant_bias && graph.constant(input).is_none()).then_some(Self {
             id: node.id,
-            geometry: Geometry::of_editable(graph, node)?,
+            geometry,
+            input,
+            is_lstm,
         })
     }
+
+    /// The operands whose rows, one after the other, are its weights.
+    pub fn weight_operands(&self, graph: &Graph) -> Vec<usize> {
+        if !self.is_lstm {
+            return vec![WEIGHTS];
+        }
+        let node = graph.node(self.id);
+        let operands = LSTM_INPUT_WEIGHTS.iter().copied();
+        operands.filter(|&it| node.input(it).is_some()).collect()
+    }
+
+    /// Whether its bias can make up for an offset of each input channel. Padding stands for zeros,
+    /// which an offset would move.
+    pub fn takes_offsets(&self) -> bool {
+        !self.is_lstm && !self.geometry.has_padding()
+    }
+}
+
+fn lstm_geometry(graph: &Graph, lstm: &Node) -> Option<Geometry> {
+    let mut others = lstm.operands().filter(|&(operand, _)| operand != INPUT);
+    if others.any(|(_, value)| graph.producer(value).is_some()) {
+        return None;
+    }
+    let mut geometry = Geometry::dense(0, 0);
+    for value in LSTM_INPUT_WEIGHTS.iter().filter_map(|&it| lstm.input(it)) {
+        let &[cells, inputs] = graph.constant(value)?.shape() else {
+            return None;
+        };
+        geometry.input_channels = inputs;
+        geometry.output_channels += cells;
+    }
+    (geometry.fan_in() > 0).then_some(geometry)
 }
 
 /// Input channels whose weights are optimized together, and the output channels that read them.
@@ -60,14 +115,9 @@ impl Geometry {
         }
         let input_shape = graph.shape(node.inputs[INPUT]);
         let geometry = match (&node.op, weights.shape()) {
-            (Op::FullyConnected(_), &[output_channels, input_channels]) => Self {
-                conv: None,
-                kernel: [1, 1],
-                input_channels,
-                output_channels,
-                groups: 1,
-                is_depthwise: false,
-            },
+            (Op::FullyConnected(_), &[output_channels, input_channels]) => {
+                Self::dense(input_channels, output_channels)
+            }
             (Op::Conv2d(conv), &[output_channels, height, width, group_inputs]) => Self {
                 conv: Some(*conv),
                 kernel: [height, width],
@@ -75,6 +125,7 @@ impl Geometry {
                 output_channels,
                 groups: input_shape.size(-1)? / group_inputs,
                 is_depthwise: false,
+                is_transposed: false,
             },
             (Op::DepthwiseConv2d(conv), &[_, height, width, output_channels]) => Self {
                 conv: Some(*conv),
@@ -83,10 +134,49 @@ impl Geometry {
                 output_channels,
                 groups: input_shape.size(-1)?,
                 is_depthwise: true,
+                is_transposed: false,
             },
             _ => return None,
         };
         (geometry.groups > 0).then_some(geometry)
+    }
+
+    /// As [`of`](Self::of), for callers that find the input and the bias wherever they are.
+    pub fn including_transposed(graph: &Graph, node: &Node) -> Option<Self> {
+        let Op::TransposeConv(conv) = node.op else {
+            return Self::of(graph, node);
+        };
+        let weights = weight_operands(graph, node).first()?.tensor(graph, node);
+        let &[outputs, height, width, inputs] = weights.shape() else {
+            return None;
+        };
+        Some(Self {
+            conv: Some(conv),
+            kernel: [height, width],
+            is_transposed: true,
+            ..Self::dense(inputs, outputs)
+        })
+    }
+
+    pub fn dense(input_channels: usize, output_channels: usize) -> Self {
+        Self {
+            conv: None,
+            kernel: [1, 1],
+            input_channels,
+            output_channels,
+            groups: 1,
+            is_depthwise: false,
+            is_transposed: false,
+        }
+    }
+
+    /// The same weights on a batch of images that each are one patch.
+    pub fn for_single_patches(self) -> Self {
+        Self {
+            conv: Some(Conv::new(Padding::Valid, [1, 1])),
+            is_transposed: false,
+            ..self
+        }
     }
 
     /// The geometry of a layer whose weights and bias are constants that may be changed. Shared
@@ -118,7 +208,8 @@ impl Geometry {
 
     /// Whether some taps may fall outside the input.
     pub fn has_padding(&self) -> bool {
-        self.taps() > 1 && self.conv.is_some_and(|conv| conv.padding == Padding::Same)
+        let is_padded = self.conv.is_some_and(|conv| conv.padding == Padding::Same);
+        self.is_transposed || (self.taps() > 1 && is_padded)
     }
 
     /// The first input channel that an output channel reads.
@@ -201,9 +292,18 @@ impl Geometry {
     }
 }
 
+/// The position of the bias among the operands of a convolution or dense layer.
+pub fn bias_operand(layer: &Node) -> usize {
+    match layer.op.facts().scales {
+        Scales::Weighted { bias, .. } => bias,
+        _ => BIAS,
+    }
+}
+
 /// A layer's bias for each output channel.
 pub fn bias_or_zeros(graph: &Graph, layer: &Node, outputs: usize) -> Result<Vec<f32>> {
-    let Some(bias) = layer.input(BIAS).and_then(|bias| graph.constant(bias)) else {
+    let bias = layer.input(bias_operand(layer));
+    let Some(bias) = bias.and_then(|bias| graph.constant(bias)) else {
         return Ok(vec![0.0; outputs]);
     };
     // A bias of one element stands for all channels.

@@ -3,6 +3,7 @@
 
 use std::borrow::Cow;
 
+use fastrand::Rng;
 use tflc_ir::Tensor;
 use tflc_ir::op::{Conv, Padding};
 
@@ -20,9 +21,18 @@ pub struct PatchSample {
 
 impl PatchSample {
     pub fn new(geometry: Geometry, inputs: &[Tensor], max_patches: usize) -> Self {
+        Self::drawn(geometry, inputs, max_patches, &mut Rng::with_seed(0))
+    }
+
+    /// As [`new`](Self::new), for a caller that needs other positions each time.
+    pub fn drawn(
+        geometry: Geometry,
+        inputs: &[Tensor],
+        max_patches: usize,
+        random: &mut Rng,
+    ) -> Self {
         let mut samples = Vec::new();
         let mut pixels = Vec::new();
-        let mut random = fastrand::Rng::with_seed(0);
         for (sample, input) in inputs.iter().enumerate() {
             let windows = Windows::new(&geometry, input.shape());
             let count = windows.count();
@@ -102,6 +112,7 @@ struct Axis {
     padding_before: usize,
     input_size: usize,
     output_size: usize,
+    is_transposed: bool,
 }
 
 impl Windows {
@@ -159,20 +170,74 @@ impl Axis {
         let stride = conv.stride[axis];
         let dilation = conv.dilation[axis];
         let span = Padding::span(taps, dilation);
+        let output_size = match (geometry.is_transposed, conv.padding) {
+            (false, padding) => padding.output_size(input_size, span, stride),
+            (true, Padding::Same) => input_size * stride,
+            (true, Padding::Valid) => (input_size * stride + span).saturating_sub(stride),
+        };
+        let padded_size = if geometry.is_transposed {
+            output_size
+        } else {
+            input_size
+        };
         Self {
             taps,
             stride,
             dilation,
-            padding_before: conv.padding.amounts(input_size, span, stride)[0],
+            padding_before: conv.padding.amounts(padded_size, span, stride)[0],
             input_size,
-            output_size: conv.padding.output_size(input_size, span, stride),
+            output_size,
+            is_transposed: geometry.is_transposed,
         }
     }
 
     fn input_position(&self, output: usize, tap: usize) -> Option<usize> {
+        if self.is_transposed {
+            // Each input adds to the outputs from `input * stride - padding` on.
+            let offset = (output + self.padding_before).checked_sub(tap * self.dilation)?;
+            let position = offset / self.stride;
+            let is_hit = offset.is_multiple_of(self.stride) && position < self.input_size;
+            return is_hit.then_some(position);
+        }
         let padded = output * self.stride + tap * self.dilation;
         padded
             .checked_sub(self.padding_before)
             .filter(|&position| position < self.input_size)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tflc_ir::Op;
+
+    use super::*;
+    use crate::methods::support::matrix::product;
+
+    #[test]
+    fn the_patches_of_a_transposed_convolution_give_its_result() {
+        for (padding, size) in [(Padding::Same, 6), (Padding::Valid, 8)] {
+            let conv = Conv::new(padding, [2, 2]);
+            let geometry = Geometry {
+                conv: Some(conv),
+                kernel: [4, 4],
+                is_transposed: true,
+                ..Geometry::dense(2, 1)
+            };
+            let input = Tensor::from_vec(&[1, 3, 3, 2], Matrix::random(9, 2, 1).data).unwrap();
+            let weights = Matrix::random(32, 1, 2);
+            let filter = Tensor::from_vec(&[1, 4, 4, 2], weights.data.clone()).unwrap();
+            let shape = Tensor::vector(vec![1, size, size, 1]);
+            let operands = [Some(&shape), Some(&filter), Some(&input)];
+            let expected = tflc_runtime::evaluate(&Op::TransposeConv(conv), &operands).unwrap();
+            let expected = expected[0].values::<f32>().unwrap();
+
+            let all = PatchSample::new(geometry, std::slice::from_ref(&input), usize::MAX);
+            let patches = all.gather(&[input.values().unwrap()], &geometry.blocks(32));
+            let actual = product(patches[0].view(), weights.view()).data;
+            assert_eq!(actual.len(), expected.len());
+            for (actual, expected) in actual.iter().zip(expected.iter()) {
+                assert!((actual - expected).abs() < 1e-5);
+            }
+        }
     }
 }

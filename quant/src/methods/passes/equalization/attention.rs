@@ -5,44 +5,47 @@
 //! - The softmax's weights sum to one, so a map of the values passes through to the output
 //!   projection. Centred values also make it harmless that small weights round to zero.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
 use tflc_ir::op::Activation;
-use tflc_ir::{Graph, Node, NodeId, Op, Tensor, ValueId};
+use tflc_ir::{Node, NodeId, Op, Tensor, ValueId};
 
-use super::channel_map::{ChannelMap, mark_equalized};
-use super::group::ChannelStatistics;
-use super::labels::{self, Destination, is_scalar_product, one_to_one, rearranges};
-use crate::methods::support::geometry::{EditableLayer, INPUT};
+use super::attention_paths::{is_scaled, only_feeds_softmax, sums_to_one};
+use super::channel_map::ChannelMap;
+use super::labels::{self, Destination, one_to_one};
+use super::sample_shapes::SizedGraph;
+use super::shared_attention::{Change, PooledStatistics};
+use super::ties::{Edit, Side};
+use crate::boundary::ModuleNode;
+use crate::methods::support::geometry::EditableLayer;
 use crate::plan::GraphPlan;
 use crate::statistics::Channels;
-use crate::{IntType, Range, Result};
+use crate::{IntType, Range};
 
 /// The least extent of a channel against its layer's widest, which bounds the factors.
 const MIN_RELATIVE_EXTENT: f32 = 1.0 / 32.0;
 
-/// Returns the number of products whose operands were changed.
-pub fn equalize(
-    graph: &mut Graph,
+/// For each product that can be equalized, the changes to the layers around it.
+pub fn propose(
+    sized: SizedGraph,
     plan: &GraphPlan,
-    statistics: ChannelStatistics,
-) -> Result<usize> {
-    let original = graph.clone();
-    let products: Vec<&Node> = original
+    statistics: PooledStatistics,
+) -> Vec<Vec<Change>> {
+    let graph = sized.graph;
+    let products: Vec<&Node> = graph
         .nodes()
         .filter(|node| is_8_bit_product(plan, node))
         .collect();
     if products.is_empty() {
-        return Ok(0);
+        return Vec::new();
     }
     let mut attention = Attention {
-        graph: &original,
+        sized,
         statistics,
         projections: BTreeMap::new(),
         operands: HashMap::new(),
-        output_projections: Vec::new(),
     };
-    for node in original.nodes() {
+    for node in graph.nodes() {
         if node
             .outputs
             .first()
@@ -51,21 +54,17 @@ pub fn equalize(
             attention.add_projection(node);
         }
     }
-    let mut changed = 0;
+    let mut balanced = Vec::new();
     for product in products {
-        if attention.balance_scores(product).is_some()
-            || attention.balance_values(product).is_some()
-        {
-            changed += 1;
-        }
+        let scores = attention.balance_scores(product);
+        balanced.extend(scores.or_else(|| attention.balance_values(product)));
     }
-    if changed > 0 {
-        attention.apply(graph)?;
-    }
-    Ok(changed)
+    // One layer may compute queries, keys and values, so its map is complete only now.
+    let proposals = balanced.into_iter();
+    proposals.map(|it| attention.changes(it)).collect()
 }
 
-fn is_8_bit_product(plan: &GraphPlan, node: &Node) -> bool {
+pub fn is_8_bit_product(plan: &GraphPlan, node: &Node) -> bool {
     matches!(node.op, Op::BatchMatMul { .. })
         && plan[node.id]
             .scheme
@@ -74,19 +73,24 @@ fn is_8_bit_product(plan: &GraphPlan, node: &Node) -> bool {
 }
 
 struct Attention<'a> {
-    graph: &'a Graph,
-    statistics: ChannelStatistics<'a>,
-    projections: BTreeMap<NodeId, Projection<'a>>,
+    sized: SizedGraph<'a>,
+    statistics: PooledStatistics<'a>,
+    projections: BTreeMap<NodeId, Projection>,
     /// Where the operands of products come from, by the product and the operand's position.
     operands: HashMap<(NodeId, usize), Operand>,
-    /// The layers that read mapped values, and have to undo the map.
-    output_projections: Vec<(EditableLayer, ChannelMap)>,
+}
+
+/// The layers around one product whose operands have got factors.
+struct Balanced {
+    projections: Vec<NodeId>,
+    /// The change to the layer that reads mapped values, and has to undo the map.
+    output_projection: Option<Change>,
 }
 
 /// A dense layer all of whose results go into products of two activations.
-struct Projection<'a> {
+struct Projection {
     layer: EditableLayer,
-    observed: &'a Channels,
+    observed: Channels,
     map: ChannelMap,
 }
 
@@ -108,17 +112,17 @@ impl Attention<'_> {
         if !matches!(node.op, Op::FullyConnected(_)) || node.op.activation() != Activation::None {
             return None;
         }
-        let layer = EditableLayer::of(self.graph, node)?;
+        let graph = self.sized.graph;
+        let layer = EditableLayer::of(graph, node)?;
         let channels = layer.geometry.output_channels;
-        let observed = self.statistics.with_count(node.outputs[0], channels)?;
-        let destinations = labels::follow(self.graph, node.outputs[0], |index| {
+        let destinations = labels::follow(self.sized, node.outputs[0], |index| {
             (index % channels) as i32
         })?;
 
         // A channel that goes into two operands would need two factors.
         let mut destination_of = vec![None; channels];
         for Destination { usage, labels } in &destinations {
-            if !matches!(self.graph.node(usage.node).op, Op::BatchMatMul { .. }) {
+            if !matches!(graph.node(usage.node).op, Op::BatchMatMul { .. }) {
                 return None;
             }
             for &channel in labels.values::<i32>().ok()?.iter() {
@@ -127,6 +131,8 @@ impl Attention<'_> {
                 }
             }
         }
+        let at = ModuleNode::new(self.sized.id, node.id);
+        let observed = self.statistics.of(at, Side::Output, channels)?;
         for Destination { usage, labels } in destinations {
             let operand = Operand {
                 projection: node.id,
@@ -149,10 +155,16 @@ impl Attention<'_> {
     /// The features of an operand, if all tokens agree on them. The last two axes of the operand
     /// are tokens and features, in either order.
     fn features(&self, product: &Node, operand: usize, are_last: bool) -> Option<Features> {
+        let shape = self.sized.graph.shape(product.inputs[operand]);
         let operand = self.operands.get(&(product.id, operand))?;
         let &[.., rows, columns] = operand.channels.shape() else {
             return None;
         };
+        // A sample with one token does not show whether more would agree.
+        let (token_axis, tokens) = if are_last { (-2, rows) } else { (-1, columns) };
+        if tokens == 1 && shape.size(token_axis).is_none() {
+            return None;
+        }
         let mut channels = Vec::new();
         for head in operand
             .channels
@@ -180,17 +192,17 @@ impl Attention<'_> {
 
     /// Gives each channel of the queries the same extent as its partner in the keys, if this
     /// product is `Q Kᵀ`.
-    fn balance_scores(&mut self, product: &Node) -> Option<()> {
+    fn balance_scores(&mut self, product: &Node) -> Option<Balanced> {
         let Op::BatchMatMul { adj_x, adj_y, .. } = product.op else {
             return None;
         };
         let queries = self.features(product, 0, !adj_x)?;
         let keys = self.features(product, 1, adj_y)?;
-        if batch_sizes(self.graph, product.inputs[0]) != batch_sizes(self.graph, product.inputs[1])
+        if batch_sizes(self.sized, product.inputs[0]) != batch_sizes(self.sized, product.inputs[1])
         {
             return None;
         }
-        let may_shift = only_feeds_softmax(self.graph, product.outputs[0]);
+        let may_shift = only_feeds_softmax(self.sized, product.outputs[0]);
         for (query, key) in one_to_one(&queries.channels, &keys.channels)? {
             let key_projection = &self.projections[&keys.projection];
             let centre = if may_shift {
@@ -210,13 +222,16 @@ impl Attention<'_> {
                 .map
                 .set(key, centre, factor.recip());
         }
-        Some(())
+        Some(Balanced {
+            projections: vec![queries.projection, keys.projection],
+            output_projection: None,
+        })
     }
 
     /// Evens out the channels of the values, if this product is `weights · V` and one layer reads
     /// it.
-    fn balance_values(&mut self, product: &Node) -> Option<()> {
-        let graph = self.graph;
+    fn balance_values(&mut self, product: &Node) -> Option<Balanced> {
+        let graph = self.sized.graph;
         let Op::BatchMatMul {
             adj_x: false,
             adj_y,
@@ -226,21 +241,21 @@ impl Attention<'_> {
             return None;
         };
         let values = self.features(product, 1, !adj_y)?;
-        let destination = sole_destination(graph, product, &values.channels)?;
+        let destination = sole_destination(self.sized, product, &values.channels)?;
         let consumer = graph.node(destination.usage.node);
-        let layer =
-            EditableLayer::of(graph, consumer).filter(|layer| !layer.geometry.has_padding())?;
+        let layer = EditableLayer::of(graph, consumer).filter(EditableLayer::takes_offsets)?;
         let inputs = layer.geometry.input_channels;
-        let mixed = self.statistics.with_count(consumer.inputs[INPUT], inputs)?;
+        let at = ModuleNode::new(self.sized.id, layer.id);
+        let mixed = self.statistics.of(at, Side::Input, inputs)?;
         let input_channels: Vec<i32> = (0..destination.labels.len())
             .map(|index| (index % inputs) as i32)
             .collect();
         let pairs = one_to_one(&destination.labels.values().ok()?, &input_channels)?;
 
         // A factor on the way to the consumer would also scale the shift.
-        let may_shift = sums_to_one(graph, product.inputs[0])
+        let may_shift = sums_to_one(self.sized, product.inputs[0])
             && !is_scaled(graph, product.inputs[1])
-            && !is_scaled(graph, consumer.inputs[INPUT]);
+            && !is_scaled(graph, layer.input);
         let projection = self.projections.get_mut(&values.projection)?;
         let mut input_map = ChannelMap::identity(inputs);
         for (channel, input) in pairs {
@@ -250,23 +265,30 @@ impl Attention<'_> {
             projection.map.set(channel, centre, factor);
             input_map.set(input, centre, factor);
         }
-        self.output_projections.push((layer, input_map));
-        Some(())
+        Some(Balanced {
+            projections: vec![values.projection],
+            output_projection: Some(self.change(layer, Side::Input, input_map)),
+        })
     }
 
-    fn apply(&self, graph: &mut Graph) -> Result<()> {
-        for projection in self.projections.values() {
-            projection.map.apply_after(graph, &projection.layer)?;
-            mark_until_restored(graph, projection.layer.id);
+    fn changes(&self, balanced: Balanced) -> Vec<Change> {
+        let mut changes = Vec::new();
+        for id in balanced.projections {
+            let Projection { layer, map, .. } = &self.projections[&id];
+            changes.push(self.change(*layer, Side::Output, map.clone()));
         }
-        for (layer, map) in &self.output_projections {
-            map.undo_before(graph, layer)?;
-        }
-        Ok(())
+        changes.extend(balanced.output_projection);
+        changes
+    }
+
+    fn change(&self, layer: EditableLayer, side: Side, map: ChannelMap) -> Change {
+        let graph = self.sized.id;
+        let edit = Edit { graph, layer, side };
+        Change { edit, map }
     }
 }
 
-impl Projection<'_> {
+impl Projection {
     fn widest(&self) -> f32 {
         self.observed.hull().magnitude().max(1e-20)
     }
@@ -282,100 +304,25 @@ impl Projection<'_> {
 
 /// The first operand of the one node that reads the product `weights · V`, labelled with the
 /// channels of the values' projection.
-fn sole_destination(graph: &Graph, product: &Node, features: &[i32]) -> Option<Destination> {
-    let sizes = graph.shape(product.outputs[0]).sizes()?;
+fn sole_destination(sized: SizedGraph, product: &Node, features: &[i32]) -> Option<Destination> {
+    let sizes = sized.sizes(product.outputs[0])?;
     let &[.., tokens, width] = &sizes[..] else {
         return None;
     };
-    if features.len() * tokens != sizes.iter().product::<usize>() {
+    let hides_tokens = tokens == 1 && sized.graph.shape(product.outputs[0]).size(-2).is_none();
+    if hides_tokens || features.len() * tokens != sizes.iter().product::<usize>() {
         return None;
     }
-    let mut destinations = labels::follow(graph, product.outputs[0], |index| {
+    let mut destinations = labels::follow(sized, product.outputs[0], |index| {
         let head = index / (tokens * width);
         features[head * width + index % width]
     })?;
     let destination = destinations.pop()?;
-    (destinations.is_empty() && destination.usage.operand == INPUT).then_some(destination)
+    (destinations.is_empty() && destination.usage.operand == 0).then_some(destination)
 }
 
 /// The sizes of an operand's axes before its matrices.
-fn batch_sizes(graph: &Graph, operand: ValueId) -> Option<Vec<usize>> {
-    let sizes = graph.shape(operand).sizes()?;
+fn batch_sizes(sized: SizedGraph, operand: ValueId) -> Option<Vec<usize>> {
+    let sizes = sized.sizes(operand)?;
     Some(sizes[..sizes.len() - 2].to_vec())
-}
-
-/// Marks a layer, and what follows it up to the softmax or the next layer.
-fn mark_until_restored(graph: &mut Graph, layer: NodeId) {
-    let mut pending = vec![layer];
-    let mut seen = HashSet::new();
-    while let Some(id) = pending.pop() {
-        mark_equalized(graph, id);
-        for &result in &graph.node(id).outputs {
-            for usage in graph.uses(result) {
-                let op = &graph.node(usage.node).op;
-                let keeps_map =
-                    rearranges(op) || matches!(op, Op::BatchMatMul { .. } | Op::Binary(..));
-                if keeps_map && seen.insert(usage.node) {
-                    pending.push(usage.node);
-                }
-            }
-        }
-    }
-}
-
-/// Whether a factor lies between a value and the layer or product that it comes from.
-fn is_scaled(graph: &Graph, mut value: ValueId) -> bool {
-    while let Some(node) = graph.producer(value) {
-        if !rearranges(&node.op) {
-            return node.op == Op::MUL;
-        }
-        // SPLIT takes its axis first.
-        let data = if matches!(node.op, Op::Split { .. }) {
-            1
-        } else {
-            0
-        };
-        value = node.inputs[data];
-    }
-    false
-}
-
-fn is_reshape_that_keeps_rows(graph: &Graph, node: &Node) -> bool {
-    if node.op != Op::Reshape {
-        return false;
-    }
-    let row_length = graph.shape(node.inputs[0]).size(-1);
-    row_length.is_some() && row_length == graph.shape(node.outputs[0]).size(-1)
-}
-
-/// Whether adding a number to a whole row of `value` changes nothing that follows.
-fn only_feeds_softmax(graph: &Graph, mut value: ValueId) -> bool {
-    while !graph.is_output(value)
-        && let [usage] = graph.uses(value)
-    {
-        let node = graph.node(usage.node);
-        if matches!(node.op, Op::Softmax { .. }) {
-            return true;
-        }
-        let keeps_row_offset = node.op == Op::ADD
-            || node.op == Op::SUB
-            || is_scalar_product(graph, node)
-            || is_reshape_that_keeps_rows(graph, node);
-        if !keeps_row_offset {
-            return false;
-        }
-        value = node.outputs[0];
-    }
-    false
-}
-
-/// Whether each row of a value is the result of a softmax.
-fn sums_to_one(graph: &Graph, mut value: ValueId) -> bool {
-    while let Some(node) = graph.producer(value) {
-        if !is_reshape_that_keeps_rows(graph, node) {
-            return matches!(node.op, Op::Softmax { .. });
-        }
-        value = node.inputs[0];
-    }
-    false
 }

@@ -6,11 +6,12 @@ use std::borrow::Cow;
 use tflc_ir::op::Binary;
 use tflc_ir::{Graph, NodeId, Op, Origin, Tensor, ValueId};
 
-use crate::methods::support::geometry::{BIAS, EditableLayer, WEIGHTS, bias_or_zeros};
+use crate::methods::support::geometry::{EditableLayer, bias_operand, bias_or_zeros};
 use crate::roles::EQUALIZED;
 use crate::statistics::Channels;
 use crate::{Range, Result};
 
+#[derive(Clone, PartialEq)]
 pub struct ChannelMap {
     pub centres: Vec<f32>,
     pub factors: Vec<f32>,
@@ -37,10 +38,10 @@ impl ChannelMap {
         self.factors.iter().map(|factor| factor.recip()).collect()
     }
 
-    /// Makes a layer give mapped results.
-    pub fn apply_after(&self, graph: &mut Graph, layer: &EditableLayer) -> Result<()> {
-        let geometry = &layer.geometry;
-        let mut parameters = Parameters::of(graph, layer)?;
+    /// Makes layers that have equal weights give mapped results.
+    pub fn apply_after(&self, graph: &mut Graph, layers: &[EditableLayer]) -> Result<()> {
+        let geometry = &layers[0].geometry;
+        let mut parameters = Parameters::of(graph, layers)?;
         if geometry.is_depthwise {
             for tap in parameters.weights.chunks_mut(geometry.output_channels) {
                 multiply(tap, &self.factors);
@@ -56,16 +57,19 @@ impl ChannelMap {
                 }
             }
         }
-        self.map_each(&mut parameters.bias);
-        parameters.store(graph, layer.id)
+        for bias in &mut parameters.biases {
+            self.map_each(bias);
+        }
+        parameters.store(graph, layers)
     }
 
-    /// Makes a layer take mapped inputs.
-    pub fn undo_before(&self, graph: &mut Graph, layer: &EditableLayer) -> Result<()> {
-        let geometry = &layer.geometry;
-        let mut parameters = Parameters::of(graph, layer)?;
+    /// Makes layers that have equal weights take mapped inputs.
+    pub fn undo_before(&self, graph: &mut Graph, layers: &[EditableLayer]) -> Result<()> {
+        let geometry = &layers[0].geometry;
+        let mut parameters = Parameters::of(graph, layers)?;
         if has_nonzero(&self.centres) {
-            for (output, bias) in parameters.bias.iter_mut().enumerate() {
+            let biases = parameters.biases.iter_mut();
+            for (output, bias) in biases.flat_map(|bias| bias.iter_mut().enumerate()) {
                 geometry.for_each_weight(&parameters.weights, output, |channel, weight| {
                     *bias += weight * self.centres[channel];
                 });
@@ -86,7 +90,7 @@ impl ChannelMap {
                 }
             }
         }
-        parameters.store(graph, layer.id)
+        parameters.store(graph, layers)
     }
 
     /// Adds operators that compute the mapped form of `value`.
@@ -168,10 +172,21 @@ pub fn mark_equalized(graph: &mut Graph, node: NodeId) {
 }
 
 pub fn weights_of<'a>(graph: &'a Graph, layer: &EditableLayer) -> Result<Cow<'a, [f32]>> {
-    let weights = graph.constant(graph.node(layer.id).inputs[WEIGHTS]);
-    Ok(weights
-        .expect("an editable layer has constant weights")
-        .values()?)
+    let mut all: Cow<[f32]> = Cow::default();
+    for operand in layer.weight_operands(graph) {
+        let values = weight_tensor(graph, layer, operand).values()?;
+        if all.is_empty() {
+            all = values;
+        } else {
+            all.to_mut().extend_from_slice(&values);
+        }
+    }
+    Ok(all)
+}
+
+fn weight_tensor<'a>(graph: &'a Graph, layer: &EditableLayer, operand: usize) -> &'a Tensor {
+    let weights = graph.constant(graph.node(layer.id).inputs[operand]);
+    weights.expect("an editable layer has constant weights")
 }
 
 fn multiply(values: &mut [f32], factors: &[f32]) {
@@ -228,35 +243,61 @@ fn add_binary(
     Ok(graph.node(node).outputs[0])
 }
 
-/// A copy of a layer's weights and bias.
+/// A copy of the weights that some layers have in common, and of the bias of each.
 struct Parameters {
     weights: Vec<f32>,
-    bias: Vec<f32>,
+    /// An LSTM's biases never change, so it has none here.
+    biases: Vec<Vec<f32>>,
 }
 
 impl Parameters {
-    fn of(graph: &Graph, layer: &EditableLayer) -> Result<Self> {
+    fn of(graph: &Graph, layers: &[EditableLayer]) -> Result<Self> {
+        let mut biases = Vec::new();
+        for layer in layers.iter().filter(|layer| !layer.is_lstm) {
+            let outputs = layer.geometry.output_channels;
+            biases.push(bias_or_zeros(graph, graph.node(layer.id), outputs)?);
+        }
         Ok(Self {
-            weights: weights_of(graph, layer)?.into_owned(),
-            bias: bias_or_zeros(graph, graph.node(layer.id), layer.geometry.output_channels)?,
+            weights: weights_of(graph, &layers[0])?.into_owned(),
+            biases,
         })
     }
 
-    /// Gives the layer these parameters as new constants, which keep the names of the old ones.
-    fn store(self, graph: &mut Graph, layer: NodeId) -> Result<()> {
-        let mut old = graph.node(layer).inputs.clone();
-        old.resize(BIAS + 1, ValueId::ABSENT);
-        let shape = graph.shape(old[WEIGHTS]).sizes().unwrap_or_default();
-        let weights = Tensor::from_vec(&shape, self.weights)?;
-
-        let mut inputs = old.clone();
-        inputs[WEIGHTS] = add_replacement(graph, old[WEIGHTS], weights);
-        inputs[BIAS] = add_replacement(graph, old[BIAS], Tensor::vector(self.bias));
-        graph.set_inputs(layer, &inputs);
-        graph.release_if_unused(old[WEIGHTS]);
-        graph.release_if_unused(old[BIAS]);
+    /// Gives the layers these parameters as new constants, which keep the names of the old ones.
+    fn store(mut self, graph: &mut Graph, layers: &[EditableLayer]) -> Result<()> {
+        let first = &layers[0];
+        for operand in first.weight_operands(graph).into_iter().rev() {
+            let old = weight_tensor(graph, first, operand);
+            let own = match self.weights.len() - old.len() {
+                0 => std::mem::take(&mut self.weights),
+                start => self.weights.split_off(start),
+            };
+            let tensor = Tensor::from_vec(old.shape(), own)?;
+            let new = add_replacement(graph, graph.node(first.id).inputs[operand], tensor);
+            for layer in layers {
+                set_operand(graph, layer.id, operand, new);
+            }
+        }
+        for (layer, bias) in layers.iter().zip(self.biases) {
+            let operand = bias_operand(graph.node(layer.id));
+            let old = graph.node(layer.id).input(operand);
+            if old.is_some() || has_nonzero(&bias) {
+                let old = old.unwrap_or(ValueId::ABSENT);
+                let new = add_replacement(graph, old, Tensor::vector(bias));
+                set_operand(graph, layer.id, operand, new);
+            }
+        }
         Ok(())
     }
+}
+
+/// Sets an operand that the layer may have left out, and frees the constant that it replaces.
+fn set_operand(graph: &mut Graph, layer: NodeId, operand: usize, new: ValueId) {
+    let mut inputs = graph.node(layer).inputs.clone();
+    inputs.resize(inputs.len().max(operand + 1), ValueId::ABSENT);
+    let old = std::mem::replace(&mut inputs[operand], new);
+    graph.set_inputs(layer, &inputs);
+    graph.release_if_unused(old);
 }
 
 fn add_replacement(graph: &mut Graph, old: ValueId, tensor: Tensor) -> ValueId {

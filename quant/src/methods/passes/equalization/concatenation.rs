@@ -3,50 +3,122 @@
 //! All parts of a concatenation share one scale, which leaves a small part few levels. Such a part
 //! is multiplied by a factor, and the layers divide that out of the weights that read it.
 
-use tflc_ir::{Graph, Node, Op, Origin, Tensor};
+use tflc_ir::{Graph, GraphId, Module, Node, Op, Origin, Tensor};
 
 use super::channel_map::{ChannelMap, mark_equalized, weights_of};
 use super::group::ChannelStatistics;
-use crate::Result;
+use super::ties::{self, Edit, Side};
 use crate::methods::support::geometry::EditableLayer;
-use crate::plan::GraphPlan;
-use crate::roles::EQUALIZED;
+use crate::plan::{GraphPlan, Plan};
+use crate::roles::{EQUALIZED, reads_only_shape, users};
+use crate::sharing::SharedWeights;
+use crate::{Result, Statistics};
 
 /// A part is scaled if it should grow this many times. The MUL replaces its requantization.
 const MIN_FACTOR: f32 = 2.0;
 
+#[derive(Clone)]
 struct Part {
     channels: usize,
     /// The greatest magnitude of its values.
     magnitude: f32,
-    /// `sqrt(greatest weight / magnitude)`. Factors in this proportion leave each part's values and
-    /// its weights equally far below the greatest.
-    balance: f32,
+    greatest_weight: f32,
+}
+
+impl Part {
+    /// Factors in this proportion leave each part's values and its weights equally far below the
+    /// greatest.
+    fn balance(&self) -> f32 {
+        (self.greatest_weight / self.magnitude).sqrt()
+    }
+}
+
+/// A concatenation of channels that only layers read.
+struct Concatenation {
+    graph: GraphId,
+    node: Node,
+    consumers: Vec<EditableLayer>,
+    parts: Vec<Part>,
+}
+
+impl Concatenation {
+    fn edits(&self) -> Vec<Edit> {
+        Edit::all(self.graph, &self.consumers, Side::Input)
+    }
 }
 
 /// Returns the number of concatenations that were changed.
 pub fn equalize(
-    graph: &mut Graph,
-    plan: &GraphPlan,
-    statistics: ChannelStatistics,
+    module: &mut Module,
+    plan: &Plan,
+    statistics: &Statistics,
+    sharing: &SharedWeights,
 ) -> Result<usize> {
-    let concats: Vec<_> = graph
-        .nodes()
-        .filter(|node| matches!(node.op, Op::Concat { .. }))
-        .map(|node| node.id)
-        .collect();
+    let found = find(module, plan, statistics);
+    let edits: Vec<Vec<Edit>> = found.iter().map(Concatenation::edits).collect();
     let mut changed = 0;
-    for id in concats {
-        let concat = graph.node(id).clone();
-        if let Some(consumers) = consumers(graph, plan, &concat)
-            && let Some(parts) = parts(graph, &concat, &consumers, statistics)
-            && let Some(factors) = factors(&parts)
-        {
-            apply(graph, &concat, &consumers, &parts, &factors)?;
-            changed += 1;
+    for set in ties::tied_sets(&edits, sharing) {
+        let tied: Vec<&Concatenation> = set.iter().map(|&index| &found[index]).collect();
+        let Some(parts) = common_parts(&tied) else {
+            continue;
+        };
+        let Some(factors) = factors(&parts) else {
+            continue;
+        };
+        let mut channel_factors = Vec::new();
+        for (part, &factor) in parts.iter().zip(&factors) {
+            channel_factors.extend(std::iter::repeat_n(factor, part.channels));
         }
+        let edits: Vec<Edit> = tied.iter().flat_map(|it| it.edits()).collect();
+        ties::apply(
+            module,
+            sharing,
+            &edits,
+            &ChannelMap::scaling(channel_factors),
+        )?;
+        for concat in &tied {
+            scale_parts(module.graph_mut(concat.graph), &concat.node, &factors)?;
+        }
+        changed += tied.len();
     }
     Ok(changed)
+}
+
+fn find(module: &Module, plan: &Plan, statistics: &Statistics) -> Vec<Concatenation> {
+    let mut found = Vec::new();
+    for id in module.graph_ids() {
+        let graph = module.graph(id);
+        let statistics = ChannelStatistics::new(statistics, id);
+        for node in graph.nodes() {
+            if let Some(consumers) = consumers(graph, &plan[id], node)
+                && let Some(parts) = parts(graph, node, &consumers, statistics)
+            {
+                found.push(Concatenation {
+                    graph: id,
+                    node: node.clone(),
+                    consumers,
+                    parts,
+                });
+            }
+        }
+    }
+    found
+}
+
+/// The parts that cover those of all the concatenations, if all are divided alike.
+fn common_parts(tied: &[&Concatenation]) -> Option<Vec<Part>> {
+    let mut common = tied[0].parts.clone();
+    for Concatenation { parts, .. } in &tied[1..] {
+        let sizes = parts.iter().map(|part| part.channels);
+        if !sizes.eq(common.iter().map(|part| part.channels)) {
+            return None;
+        }
+        for (all, part) in common.iter_mut().zip(parts) {
+            all.magnitude = all.magnitude.max(part.magnitude);
+            all.greatest_weight = all.greatest_weight.max(part.greatest_weight);
+        }
+    }
+    Some(common)
 }
 
 /// The layers that read a concatenation of channels, if nothing else does.
@@ -64,8 +136,8 @@ fn consumers(graph: &Graph, plan: &GraphPlan, concat: &Node) -> Option<Vec<Edita
         return None;
     }
     let mut consumers = Vec::new();
-    for usage in graph.uses(result) {
-        let layer = EditableLayer::of(graph, graph.node(usage.node))?;
+    for user in users(graph, result).filter(|user| !reads_only_shape(&user.op)) {
+        let layer = EditableLayer::of(graph, user)?;
         let reads_channels = Some(layer.geometry.input_channels) == graph.shape(result).size(-1);
         if !reads_channels || plan[layer.id].scheme.int().is_none() {
             return None;
@@ -108,7 +180,7 @@ fn parts(
         parts.push(Part {
             channels,
             magnitude,
-            balance: (greatest_weight / magnitude).sqrt(),
+            greatest_weight,
         });
         first += channels;
     }
@@ -122,7 +194,7 @@ fn factors(parts: &[Part]) -> Option<Vec<f32>> {
         .max_by(|a, b| a.magnitude.total_cmp(&b.magnitude))?;
     let mut factors = Vec::new();
     for part in parts {
-        let factor = (part.balance / largest.balance).min(largest.magnitude / part.magnitude);
+        let factor = (part.balance() / largest.balance()).min(largest.magnitude / part.magnitude);
         factors.push(if factor.is_finite() && factor >= MIN_FACTOR {
             factor
         } else {
@@ -135,21 +207,7 @@ fn factors(parts: &[Part]) -> Option<Vec<f32>> {
         .then_some(factors)
 }
 
-fn apply(
-    graph: &mut Graph,
-    concat: &Node,
-    consumers: &[EditableLayer],
-    parts: &[Part],
-    factors: &[f32],
-) -> Result<()> {
-    let mut channel_factors = Vec::new();
-    for (part, &factor) in parts.iter().zip(factors) {
-        channel_factors.extend(std::iter::repeat_n(factor, part.channels));
-    }
-    let map = ChannelMap::scaling(channel_factors);
-    for layer in consumers {
-        map.undo_before(graph, layer)?;
-    }
+fn scale_parts(graph: &mut Graph, concat: &Node, factors: &[f32]) -> Result<()> {
     for (operand, &factor) in factors.iter().enumerate() {
         if factor == 1.0 {
             continue;

@@ -29,7 +29,7 @@ pub fn group_of(site: &Site, start: ValueId, is_visited: &mut [bool]) -> Option<
         is_closed &= !site.is_fixed(value);
 
         match site.graph.producer(value) {
-            Some(producer) => match site.integer_layer(producer) {
+            Some(producer) => match site.producer(producer) {
                 Some(layer) if commutes_with_scaling(producer.op.activation()) => {
                     group.producers.push(layer)
                 }

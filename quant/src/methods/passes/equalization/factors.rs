@@ -12,7 +12,7 @@
 use tflc_ir::Graph;
 
 use super::channel_map::ChannelMap;
-use super::group::{ChannelStatistics, Group, is_relu6};
+use super::group::{Group, Member, is_relu6};
 use super::likely_range;
 use super::noise_model::NoiseModel;
 use crate::plan::GraphPlan;
@@ -25,49 +25,75 @@ const MAX_STRETCH: f32 = 128.0;
 const MIN_GAIN: f32 = 0.1;
 const RELU6_LIMIT: f32 = 6.0;
 
-/// The map with the least noise. Returns `None` if that gains too little, or if a value of the
-/// group has no usable statistics.
-pub fn choose(
-    graph: &Graph,
-    plan: &GraphPlan,
-    group: &Group,
-    statistics: ChannelStatistics,
-) -> Result<Option<ChannelMap>> {
-    let observed: Option<Vec<&Channels>> = group
-        .values
-        .iter()
-        .map(|&value| statistics.with_count(value, group.channels))
-        .collect();
+/// The map with the least noise in some groups that are tied to one map. Returns `None` if that
+/// gains too little, or if a value of theirs has no usable statistics.
+pub fn choose(members: &[Member]) -> Result<Option<ChannelMap>> {
+    let channels = members[0].group.channels;
+    let observed: Option<Vec<Vec<&Channels>>> =
+        members.iter().map(|it| observed(it, channels)).collect();
     let Some(observed) = observed else {
         return Ok(None);
     };
-    let centres = centres(observed[0], plan[group.values[0]].range, group);
-    let Some(model) = NoiseModel::new(graph, plan, group, statistics, &centres)? else {
-        return Ok(None);
+    let centres = centres(members, &observed);
+    let mut extents = Extents {
+        all: vec![0.0; channels],
+        at_relu6: None,
     };
-    let extents = Extents::new(graph, plan, group, &observed, &centres);
+    let mut models = Vec::new();
+    for (member, observed) in members.iter().zip(&observed) {
+        let Member {
+            graph,
+            plan,
+            statistics,
+            group,
+        } = *member;
+        let Some(model) = NoiseModel::new(graph, plan, group, statistics, &centres)? else {
+            return Ok(None);
+        };
+        models.push(model);
+        extents.include(graph, plan, group, observed, &centres);
+    }
 
-    let no_shifts = vec![0.0; group.channels];
-    let trials = candidates(&model, &extents)
+    let no_shifts = vec![0.0; channels];
+    let trials = candidates(&models[0], &extents)
         .into_iter()
-        .map(|factors| (model.noise(&factors, &no_shifts), factors));
+        .map(|factors| (total_noise(&models, &factors, &no_shifts), factors));
     let Some((noise, factors)) = trials.min_by(|(a, _), (b, _)| a.total_cmp(b)) else {
         return Ok(None);
     };
     // The model's ranges are centred, so the unchanged channels have their centres added back.
-    let noise_before = model.noise(&vec![1.0; group.channels], &centres);
+    let noise_before = total_noise(&models, &vec![1.0; channels], &centres);
     let is_worthwhile = noise < (1.0 - MIN_GAIN) * noise_before;
     let is_usable = factors.iter().all(|factor| factor.is_normal());
     Ok((is_worthwhile && is_usable).then_some(ChannelMap { centres, factors }))
 }
 
+/// The statistics of each value of a group, if all have this many channels.
+fn observed<'a>(member: &Member<'a>, channels: usize) -> Option<Vec<&'a Channels>> {
+    let values = member.group.values.iter();
+    values
+        .map(|&value| member.statistics.with_count(value, channels))
+        .collect()
+}
+
+fn total_noise(models: &[NoiseModel], factors: &[f32], offsets: &[f32]) -> f32 {
+    models.iter().map(|it| it.noise(factors, offsets)).sum()
+}
+
 /// The value that is subtracted from each channel.
-fn centres(observed: &Channels, planned: Range, group: &Group) -> Vec<f32> {
-    if !group.may_shift {
-        return vec![0.0; group.channels];
+fn centres(members: &[Member], observed: &[Vec<&Channels>]) -> Vec<f32> {
+    let channels = members[0].group.channels;
+    if !members.iter().all(|member| member.group.may_shift) {
+        return vec![0.0; channels];
     }
-    let ranges = likely_range::of_channels(observed, planned, group);
-    ranges
+    let mut hulls = vec![Range::EMPTY; channels];
+    for (Member { plan, group, .. }, observed) in members.iter().zip(observed) {
+        let ranges = likely_range::of_channels(observed[0], plan[group.values[0]].range, group);
+        for (hull, range) in hulls.iter_mut().zip(ranges) {
+            *hull = hull.hull(range);
+        }
+    }
+    hulls
         .iter()
         .map(|range| range.min / 2.0 + range.max / 2.0)
         .collect()
@@ -81,15 +107,15 @@ struct Extents {
 }
 
 impl Extents {
-    fn new(
+    fn include(
+        &mut self,
         graph: &Graph,
         plan: &GraphPlan,
         group: &Group,
         observed: &[&Channels],
         centres: &[f32],
-    ) -> Self {
-        let mut all = vec![0.0f32; group.channels];
-        let mut at_relu6 = None;
+    ) {
+        let Self { all, at_relu6 } = self;
         for (&value, observed) in group.values.iter().zip(observed) {
             let planned = plan[value].range;
             let mut extents = Vec::new();
@@ -117,7 +143,6 @@ impl Extents {
                 });
             }
         }
-        Self { all, at_relu6 }
     }
 
     /// Scales all factors so that the widest channel stays as wide as it was, and keeps them from

@@ -4,13 +4,15 @@ use tflc_ir::op::{Activation, Unary};
 use tflc_ir::{Graph, GraphId, Node, NodeId, Op, ValueId};
 
 use super::channel_map::{ChannelMap, mark_equalized};
-use crate::methods::support::geometry::{EditableLayer, INPUT};
+use super::ties::{Edit, Side};
+use crate::methods::support::geometry::EditableLayer;
 use crate::plan::GraphPlan;
+use crate::roles::{reads_only_shape, users};
 use crate::statistics::Channels;
 use crate::{Result, Statistics};
 
 /// Values that share one factor for each channel.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Group {
     pub channels: usize,
     pub values: Vec<ValueId>,
@@ -25,18 +27,24 @@ pub struct Group {
 }
 
 impl Group {
-    /// Edits the graph so that the group's values hold their mapped form.
-    pub fn apply(&self, graph: &mut Graph, map: &ChannelMap) -> Result<()> {
-        for layer in &self.producers {
-            map.apply_after(graph, layer)?;
-        }
-        for layer in &self.consumers {
-            map.undo_before(graph, layer)?;
-        }
+    /// The changes to weights that make the group's values hold their mapped form.
+    pub fn edits(&self, graph: GraphId) -> Vec<Edit> {
+        let mut edits = Edit::all(graph, &self.producers, Side::Output);
+        edits.extend(Edit::all(graph, &self.consumers, Side::Input));
+        edits
+    }
+
+    /// Whether layers are on both sides, so that no operators have to be added.
+    pub fn is_between_layers(&self) -> bool {
+        !self.producers.is_empty() && !self.consumers.is_empty()
+    }
+
+    /// Does what is left to do once the [`edits`](Self::edits) are made.
+    pub fn finish(&self, graph: &mut Graph, map: &ChannelMap) -> Result<()> {
         if self.producers.is_empty() {
             let mapped = map.apply_to(graph, self.values[0])?;
             for layer in &self.consumers {
-                graph.set_input(layer.id, INPUT, mapped);
+                graph.set_input(layer.id, graph.node(layer.id).op.facts().data, mapped);
             }
             return Ok(());
         }
@@ -64,9 +72,14 @@ pub struct Site<'a> {
 
 impl Site<'_> {
     /// The node as a layer, if it has integer activations and weights that may be changed.
-    pub fn integer_layer(&self, node: &Node) -> Option<EditableLayer> {
+    fn integer_layer(&self, node: &Node) -> Option<EditableLayer> {
         let layer = EditableLayer::of(self.graph, node)?;
         self.plan[node.id].scheme.int().is_some().then_some(layer)
+    }
+
+    /// The node as a layer that can apply a factor to each channel of its result.
+    pub fn producer(&self, node: &Node) -> Option<EditableLayer> {
+        self.integer_layer(node).filter(|layer| !layer.is_lstm)
     }
 
     /// The node as a layer that can undo a factor on each of the group's channels.
@@ -75,11 +88,9 @@ impl Site<'_> {
             .filter(|layer| layer.geometry.input_channels == self.channels)
     }
 
+    /// The nodes that read a value's elements.
     pub fn users(&self, value: ValueId) -> impl Iterator<Item = &Node> {
-        self.graph
-            .uses(value)
-            .iter()
-            .map(|usage| self.graph.node(usage.node))
+        users(self.graph, value).filter(|user| !reads_only_shape(&user.op))
     }
 
     /// Whether a value has to keep its scale, because the app or a rule relies on it.
@@ -96,6 +107,15 @@ pub fn commutes_with_scaling(activation: Activation) -> bool {
 
 pub fn is_relu6(node: &Node) -> bool {
     node.op.activation() == Activation::Relu6 || node.op == Op::Unary(Unary::Relu6)
+}
+
+/// A group, and what is known of the graph that it lies in.
+#[derive(Clone, Copy)]
+pub struct Member<'a> {
+    pub graph: &'a Graph,
+    pub plan: &'a GraphPlan,
+    pub statistics: ChannelStatistics<'a>,
+    pub group: &'a Group,
 }
 
 /// The per-channel statistics of one graph's values.

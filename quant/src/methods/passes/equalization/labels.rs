@@ -2,9 +2,12 @@
 //!
 //! Each element gets an integer label, such as its channel, and the operators are run on the
 //! labels. That tells which channel of a projection ends up where in a product, however a framework
-//! has spelt the split into heads.
+//! has spelt the split into heads. Dynamic dimensions take the sizes that they have in a sample.
 
 use tflc_ir::{Graph, Node, Op, Tensor, Use, ValueId};
+
+use super::sample_shapes::SizedGraph;
+use crate::roles::reads_only_shape;
 
 /// Larger tensors are not followed.
 const MAX_ELEMENTS: usize = 1 << 24;
@@ -16,17 +19,19 @@ pub struct Destination {
 }
 
 /// Labels each element of a value by its index, and follows the labels to the operators that
-/// compute with them. Returns `None` if a shape is dynamic or an element reaches an output.
+/// compute with them. Returns `None` if a shape is unknown or an element reaches an output.
 pub fn follow(
-    graph: &Graph,
+    sized: SizedGraph,
     start: ValueId,
     label: impl Fn(usize) -> i32,
 ) -> Option<Vec<Destination>> {
-    let shape = graph.shape(start);
-    let count = shape
-        .elements()
-        .filter(|count| (1..=MAX_ELEMENTS).contains(count))?;
-    let labels = Tensor::from_vec(&shape.sizes()?, (0..count).map(label).collect()).ok()?;
+    let graph = sized.graph;
+    let sizes = sized.sizes(start)?;
+    let count: usize = sizes.iter().product();
+    if !(1..=MAX_ELEMENTS).contains(&count) {
+        return None;
+    }
+    let labels = Tensor::from_vec(&sizes, (0..count).map(label).collect()).ok()?;
 
     let mut pending = vec![(start, labels)];
     let mut destinations = Vec::new();
@@ -36,8 +41,11 @@ pub fn follow(
         }
         for &usage in graph.uses(value) {
             let node = graph.node(usage.node);
-            if is_scalar_product(graph, node) {
-                let sizes = graph.shape(node.outputs[0]).sizes()?;
+            if reads_only_shape(&node.op) {
+                continue;
+            }
+            if is_scalar_product(graph, node) || node.op == Op::Reshape {
+                let sizes = sized.sizes(node.outputs[0])?;
                 pending.push((node.outputs[0], labels.reshaped(&sizes).ok()?));
             } else if rearranges(&node.op) {
                 let results = rearranged(graph, node, value, &labels)?;
@@ -69,10 +77,8 @@ fn rearranged(graph: &Graph, node: &Node, value: ValueId, labels: &Tensor) -> Op
 
 /// Whether a node multiplies all elements by one constant.
 pub fn is_scalar_product(graph: &Graph, node: &Node) -> bool {
-    node.op == Op::MUL
-        && graph
-            .constant(node.inputs[1])
-            .is_some_and(|factor| factor.len() == 1)
+    let mut constants = node.inputs.iter().filter_map(|&it| graph.constant(it));
+    node.op == Op::MUL && constants.any(|factor| factor.len() == 1)
 }
 
 /// Whether an operator is one of those with which frameworks split a tensor into heads.

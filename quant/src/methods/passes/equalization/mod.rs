@@ -11,9 +11,11 @@
 //! | [`attention`] | The queries, keys and values of attention |
 //! | [`concatenation`] | The parts of a concatenation |
 //!
-//! The first two give a [`Group`], whose factors [`factors`] chooses.
+//! The first two give a [`Group`], whose factors [`factors`] chooses. All graphs are equalized
+//! together, because [`ties`] through shared weights may join places in any of them.
 
 mod attention;
+mod attention_paths;
 mod channel_map;
 mod concatenation;
 mod cross_layer_equalization;
@@ -22,20 +24,26 @@ mod group;
 mod labels;
 mod likely_range;
 mod noise_model;
+mod sample_shapes;
+mod shared_attention;
 mod smoothquant;
+mod ties;
 
 use rayon::prelude::*;
-use tflc_ir::{Graph, ValueId};
+use tflc_ir::{Graph, GraphId, Module, ValueId};
 
+use crate::boundary::ModuleValue;
 use crate::methods::candidate::Candidate;
 use crate::methods::pass::{Context, FallbackStep, ModelChange, Need, Pass};
 use crate::methods::settings::Settings;
 use crate::methods::support::simulate::scheduled_nodes;
 use crate::plan::{GraphPlan, Plan};
 use crate::roles::is_real;
-use crate::{Range, Result, entry};
+use crate::sharing::SharedWeights;
+use crate::{Range, Result, Statistics, entry};
 use channel_map::ChannelMap;
-use group::{ChannelStatistics, Group, Site};
+use group::{ChannelStatistics, Group, Member, Site};
+use ties::Edit;
 
 pub struct Equalization;
 
@@ -45,42 +53,40 @@ impl Pass for Equalization {
     }
 
     fn needs(&self) -> &'static [Need] {
-        &[
-            Need::PostTraining,
-            Need::IntegerActivations,
-            Need::Samples,
-            Need::OneSignature,
-        ]
+        &[Need::PostTraining, Need::IntegerActivations, Need::Samples]
     }
 
     fn fallback_step(&self) -> Option<FallbackStep> {
         Some(FallbackStep::Equalization)
     }
 
-    fn edit_model(&self, _: &Context, candidate: &mut Candidate) -> Result<ModelChange> {
+    fn edit_model(&self, context: &Context, candidate: &mut Candidate) -> Result<ModelChange> {
         let Some(statistics) = candidate.statistics.clone() else {
             return Ok(ModelChange::None);
         };
-        let main = entry(&candidate.module);
+        let Candidate { module, plan, .. } = candidate;
+        let statistics = &*statistics.all;
+        let sharing = SharedWeights::find(module);
+        // All groups' factors are chosen from the weights as they are before any change.
+        let tied_groups = choose_maps(module, plan, statistics, &sharing)?;
+
         let mut outcome = Outcome::default();
-        // The body of a recurrent loop concatenates its input and its state.
-        let nested: Vec<_> = candidate
-            .module
-            .graph_ids()
-            .filter(|&id| id != main)
-            .collect();
-        for id in nested {
-            let channels = ChannelStatistics::new(&statistics.all, id);
-            let graph = candidate.module.graph_mut(id);
-            outcome.add_unknown(concatenation::equalize(
-                graph,
-                &candidate.plan[id],
-                channels,
-            )?);
+        let samples = context.samples;
+        let products = shared_attention::equalize(module, plan, statistics, &sharing, samples)?;
+        outcome.add_unknown(products);
+        outcome.add_unknown(concatenation::equalize(module, plan, statistics, &sharing)?);
+        for TiedGroups { groups, map } in tied_groups {
+            let edits: Vec<Edit> = groups.iter().flat_map(PlacedGroup::edits).collect();
+            ties::apply(module, &sharing, &edits, &map)?;
+            for placed in &groups {
+                placed.group.finish(module.graph_mut(placed.graph), &map)?;
+                outcome.add_group(placed, &map, plan, statistics);
+                outcome.has_unknown_ranges |= placed.graph != entry(module);
+            }
         }
-        let channels = ChannelStatistics::new(&statistics.all, main);
-        let graph = candidate.module.graph_mut(main);
-        equalize_entry(graph, &candidate.plan[main], channels, &mut outcome)?;
+        for graph in &mut module.graphs {
+            graph.prune();
+        }
 
         candidate.note("groups of tensors equalized", outcome.count);
         candidate.is_equalized = outcome.count > 0;
@@ -96,8 +102,8 @@ impl Pass for Equalization {
 
     /// A plan cannot trace the limits of a value's users back through a factor for each channel.
     fn edit_plan(&self, candidate: &Candidate, plan: &mut Plan) {
-        for &(value, limits) in &candidate.range_limits {
-            let range = &mut plan[entry(&candidate.module)][value].range;
+        for &(at, limits) in &candidate.range_limits {
+            let range = &mut plan[at.graph][at.value].range;
             *range = range.clamped_to(limits);
         }
     }
@@ -110,7 +116,7 @@ struct Outcome {
     /// The new ranges of changed values, and whether other values have to be measured.
     ranges: Vec<(ValueId, Range)>,
     has_unknown_ranges: bool,
-    limits: Vec<(ValueId, Range)>,
+    limits: Vec<(ModuleValue, Range)>,
 }
 
 impl Outcome {
@@ -121,50 +127,82 @@ impl Outcome {
 
     fn add_group(
         &mut self,
-        group: &Group,
+        placed: &PlacedGroup,
         map: &ChannelMap,
-        plan: &GraphPlan,
-        channels: ChannelStatistics,
+        plan: &Plan,
+        statistics: &Statistics,
     ) {
+        let &PlacedGroup { graph, ref group } = placed;
         self.count += 1;
         // Such a group has got new operators, whose results were never measured.
-        self.has_unknown_ranges |= group.producers.is_empty() || group.consumers.is_empty();
+        self.has_unknown_ranges |= !group.is_between_layers();
         for &value in &group.values {
-            let Some(observed) = channels.get(value) else {
+            let Some(observed) = ChannelStatistics::new(statistics, graph).get(value) else {
                 continue;
             };
             self.ranges.push((value, map.scaled_range(observed)));
             if group.consumers.is_empty() {
-                self.limits
-                    .push((value, map.limits(observed, plan[value].range)));
+                let limits = map.limits(observed, plan[graph][value].range);
+                self.limits.push((ModuleValue::new(graph, value), limits));
             }
         }
     }
 }
 
-fn equalize_entry(
-    graph: &mut Graph,
-    plan: &GraphPlan,
-    channels: ChannelStatistics,
-    outcome: &mut Outcome,
-) -> Result<()> {
-    // All groups' factors are chosen from the weights as they are before any change.
-    let groups = find_groups(graph, plan);
-    let maps: Vec<Option<ChannelMap>> = groups
-        .par_iter()
-        .map(|group| factors::choose(graph, plan, group, channels))
-        .collect::<Result<_>>()?;
+#[derive(Clone)]
+struct PlacedGroup {
+    graph: GraphId,
+    group: Group,
+}
 
-    outcome.add_unknown(attention::equalize(graph, plan, channels)?);
-    outcome.add_unknown(concatenation::equalize(graph, plan, channels)?);
-    for (group, map) in groups.iter().zip(maps) {
-        if let Some(map) = map {
-            group.apply(graph, &map)?;
-            outcome.add_group(group, &map, plan, channels);
+impl PlacedGroup {
+    fn edits(&self) -> Vec<Edit> {
+        self.group.edits(self.graph)
+    }
+}
+
+/// Groups that shared weights tie to one map. Without shared weights, there is one group to a map.
+struct TiedGroups {
+    groups: Vec<PlacedGroup>,
+    map: ChannelMap,
+}
+
+/// The maps that are worth applying, in the order in which they have to be.
+fn choose_maps(
+    module: &Module,
+    plan: &Plan,
+    statistics: &Statistics,
+    sharing: &SharedWeights,
+) -> Result<Vec<TiedGroups>> {
+    let mut all = Vec::new();
+    for graph in module.graph_ids() {
+        let groups = find_groups(module.graph(graph), &plan[graph]);
+        all.extend(groups.into_iter().map(|group| PlacedGroup { graph, group }));
+    }
+    // A layer may be in a group of each kind, and then gets both maps. The one with added operators
+    // lies next to the layer, so it has to come second.
+    let kinds: [Vec<_>; 2] = all
+        .into_iter()
+        .partition(|it| it.group.is_between_layers())
+        .into();
+    let mut sets: Vec<Vec<PlacedGroup>> = Vec::new();
+    for groups in kinds {
+        let edits: Vec<Vec<Edit>> = groups.iter().map(PlacedGroup::edits).collect();
+        for set in ties::tied_sets(&edits, sharing) {
+            sets.push(set.into_iter().map(|index| groups[index].clone()).collect());
         }
     }
-    graph.prune();
-    Ok(())
+    let chosen = sets.into_par_iter().map(|groups| {
+        let members = groups.iter().map(|placed| Member {
+            graph: module.graph(placed.graph),
+            plan: &plan[placed.graph],
+            statistics: ChannelStatistics::new(statistics, placed.graph),
+            group: &placed.group,
+        });
+        let map = factors::choose(&members.collect::<Vec<_>>())?;
+        Ok(map.map(|map| TiedGroups { groups, map }))
+    });
+    chosen.filter_map(Result::transpose).collect()
 }
 
 /// The groups of a graph, in the order of execution.
@@ -184,7 +222,7 @@ fn find_groups(graph: &Graph, plan: &GraphPlan) -> Vec<Group> {
             plan,
             channels,
         };
-        groups.extend(match site.integer_layer(node) {
+        groups.extend(match site.producer(node) {
             Some(layer) => smoothquant::after_layer(&site, layer)
                 .or_else(|| cross_layer_equalization::group_of(&site, value, &mut is_visited)),
             None => smoothquant::before_layers(&site, node),

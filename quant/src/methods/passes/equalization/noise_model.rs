@@ -12,7 +12,7 @@ use tflc_ir::{Graph, NodeId};
 
 use super::channel_map::weights_of;
 use super::group::{ChannelStatistics, Group};
-use crate::methods::support::geometry::{Geometry, INPUT};
+use crate::methods::support::geometry::Geometry;
 use crate::plan::GraphPlan;
 use crate::statistics::Channels;
 use crate::weights::{Grouping, WeightFormat};
@@ -78,7 +78,7 @@ impl NoiseModel {
             producers: Vec::new(),
         };
         for layer in &group.consumers {
-            let Some(input) = statistics.get(graph.node(layer.id).inputs[INPUT]) else {
+            let Some(input) = statistics.get(layer.input) else {
                 return Ok(None);
             };
             let format = plan[layer.id]

@@ -28,8 +28,7 @@ pub fn before_layers(site: &Site, node: &Node) -> Option<Group> {
         return None;
     }
     consumers.sort_by_key(|layer| layer.id);
-    // Padding stands for zeros, which a shift would move.
-    let may_shift = consumers.iter().all(|layer| !layer.geometry.has_padding());
+    let may_shift = consumers.iter().all(EditableLayer::takes_offsets);
     Some(Group {
         consumers,
         may_shift,
@@ -43,7 +42,7 @@ pub fn after_layer(site: &Site, layer: EditableLayer) -> Option<Group> {
     let value = node.outputs[0];
     let activation = node.op.activation();
     let is_8_bit = site.plan[layer.id].scheme.int() != Some(IntType::Int16);
-    let only_feeds_region = !site.graph.uses(value).is_empty()
+    let only_feeds_region = site.users(value).next().is_some()
         && site.users(value).all(|user| is_in_region(site, user));
     if !is_8_bit || !only_feeds_region || site.is_fixed(value) || !commutes_with_scaling(activation)
     {
@@ -51,7 +50,8 @@ pub fn after_layer(site: &Site, layer: EditableLayer) -> Option<Group> {
     }
     Some(Group {
         producers: vec![layer],
-        may_shift: activation == Activation::None,
+        // A transposed convolution may have no bias, and would need a later runtime for one.
+        may_shift: activation == Activation::None && !layer.geometry.is_transposed,
         ..single_value(site, value)
     })
 }
