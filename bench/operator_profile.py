@@ -1,0 +1,139 @@
+"""Times the operators of a .tflite file one by one, and tells which of them XNNPACK declines.
+
+LiteRT's Python API has no profiler, so each operator is cut out into a model of its own, and gets the operands that
+it had in the whole model. That misses what XNNPACK gains by fusing operators and by leaving out copies.
+"""
+
+import math
+import time
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+#: These need other graphs or variables, and so cannot run alone.
+NOT_ALONE = {"WHILE", "IF", "CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"}
+
+
+@dataclass
+class OperatorTime:
+    name: str
+    dtype: str
+    shapes: str
+    is_delegated: bool
+    seconds: float
+
+
+def fastest_calls(interpreters: list[Interpreter], calls: int) -> list[float]:
+    """The least processor seconds of a call. The models take turns, so that other load hits all alike."""
+    fastest = [math.inf] * len(interpreters)
+    for _ in range(math.ceil(calls / 3)):
+        for index, interpreter in enumerate(interpreters):
+            # The first call of a turn finds the caches full of another model.
+            for _ in range(3):
+                start = time.thread_time()
+                interpreter.invoke()
+                fastest[index] = min(fastest[index], time.thread_time() - start)
+    return fastest
+
+
+def declined_operators(interpreter: Interpreter) -> Counter[str]:
+    """The operators of the main graph that run outside the delegate, once the tensors are allocated."""
+    operators = interpreter._get_ops_details()
+    originals = [op for op in operators if op["op_name"] != "DELEGATE"]
+    producers = {tensor: op for op in originals for tensor in op["outputs"]}
+    delegated = set()
+    for partition in operators[len(originals) :]:
+        pending = list(partition["outputs"])
+        inputs = set(partition["inputs"])
+        while pending:
+            op = producers.get(pending.pop())
+            if op and op["index"] not in delegated:
+                delegated.add(op["index"])
+                pending += [tensor for tensor in op["inputs"] if tensor not in inputs]
+    return Counter(op["op_name"] for op in originals if op["index"] not in delegated)
+
+
+def pack(model: Any) -> bytes:
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), b"TFL3")
+    return bytes(builder.Output())
+
+
+def cut_out(model: Any, operator: Any, whole: Interpreter) -> Interpreter:
+    """One operator as a model, with its inputs set."""
+    graph = schema.SubGraphT(tensors=[], inputs=[])
+    alone = schema.ModelT(version=3, operatorCodes=model.operatorCodes, subgraphs=[graph], buffers=[schema.BufferT()])
+    positions, feed = {-1: -1}, []
+    intermediates = [] if operator.intermediates is None else list(operator.intermediates)
+    for index in [*operator.inputs, *operator.outputs, *intermediates]:
+        if index in positions:
+            continue
+        old = model.subgraphs[0].tensors[index]
+        tensor = schema.TensorT(old.shape, old.type, 0, old.name, old.quantization, old.isVariable)
+        positions[index] = len(graph.tensors)
+        graph.tensors.append(tensor)
+        if model.buffers[old.buffer].data is not None:
+            tensor.buffer = len(alone.buffers)
+            alone.buffers.append(model.buffers[old.buffer])
+        elif index in operator.inputs and not old.isVariable:
+            feed.append(whole.get_tensor(index))
+            tensor.shape = list(feed[-1].shape)
+            graph.inputs.append(positions[index])
+    copy = schema.OperatorT()
+    vars(copy).update(vars(operator))
+    copy.inputs = [positions[index] for index in operator.inputs]
+    copy.outputs = graph.outputs = [positions[index] for index in operator.outputs]
+    copy.intermediates = [positions[index] for index in intermediates]
+    graph.operators = [copy]
+    interpreter = Interpreter(model_content=pack(alone), num_threads=1)
+    interpreter.allocate_tensors()
+    for position, array in zip(graph.inputs, feed, strict=True):
+        interpreter.set_tensor(position, array)
+    return interpreter
+
+
+def run_keeping_tensors(file: Path, feed: list[np.ndarray]) -> Interpreter:
+    kernels = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    whole = Interpreter(str(file), experimental_op_resolver_type=kernels, experimental_preserve_all_tensors=True)
+    for details, array in zip(whole.get_input_details(), feed, strict=True):
+        whole.resize_tensor_input(details["index"], array.shape)
+    whole.allocate_tensors()
+    for details, array in zip(whole.get_input_details(), feed, strict=True):
+        whole.set_tensor(details["index"], array)
+    whole.invoke()
+    return whole
+
+
+def seconds_of_empty_call() -> float:
+    graph = schema.SubGraphT(tensors=[schema.TensorT([1])], inputs=[0], outputs=[0], operators=[])
+    model = schema.ModelT(version=3, operatorCodes=[], subgraphs=[graph], buffers=[schema.BufferT()])
+    interpreter = Interpreter(model_content=pack(model))
+    interpreter.allocate_tensors()
+    return fastest_calls([interpreter], 300)[0]
+
+
+def profile(file: Path, feed: list[np.ndarray], calls: int) -> list[OperatorTime]:
+    """Of the main graph. `feed` has an array for each input."""
+    model = schema.ModelT.InitFromPackedBuf(file.read_bytes())
+    whole = run_keeping_tensors(file, feed)
+    overhead = seconds_of_empty_call()
+    times = []
+    for operator, details in zip(model.subgraphs[0].operators, whole._get_ops_details(), strict=True):
+        name = details["op_name"]
+        if name in NOT_ALONE or name.startswith("HASHTABLE"):
+            continue
+        alone = cut_out(model, operator, whole)
+        seconds = max(fastest_calls([alone], min(calls, 9))[0] - overhead, 0.0)
+        tensors = [alone._get_tensor_details(index, 0) for index in alone._get_op_details(0)["inputs"][:2]]
+        tensors.append(alone.get_output_details()[0])
+        shapes = ["x".join(map(str, tensor["shape"])) or "scalar" for tensor in tensors]
+        described = f"{', '.join(shapes[:-1])} to {shapes[-1]}"
+        dtype = np.dtype(tensors[-1]["dtype"]).name
+        times.append(OperatorTime(name, dtype, described, not declined_operators(alone), seconds))
+    return times
