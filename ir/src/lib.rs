@@ -20,6 +20,7 @@ mod graph;
 mod ids;
 pub mod infer;
 pub mod limits;
+pub mod min_cut;
 mod module;
 pub mod op;
 mod origin;

@@ -5,6 +5,7 @@ mod dot;
 mod layers;
 mod state;
 mod summary;
+mod xnnpack;
 
 use std::fmt;
 

@@ -12,9 +12,10 @@ use tflc_converter::import::{
     SurveyedTensor,
 };
 use tflc_ir::contract::{Target, Violation, gpu};
-use tflc_ir::tflite;
+use tflc_ir::{Module, tflite};
 use tflc_quant::Recipe;
 
+use super::xnnpack::XnnpackReport;
 use super::{Contents, InspectOptions, layers};
 use crate::arena::ArenaReport;
 use crate::metadata::MetadataSummary;
@@ -41,6 +42,9 @@ pub struct Summary {
     /// The operators that the GPU delegate leaves to the CPU. Present only for that target.
     #[serde(skip_serializing_if = "Option::is_none")]
     cpu_operators: Option<Vec<Violation>>,
+    /// What XNNPACK declines. Present only for LiteRT on the CPU, and together with `contents`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    xnnpack: Option<XnnpackReport>,
     /// For a source model, these are of its float conversion, and absent if that is blocked.
     #[serde(flatten)]
     contents: Option<Contents>,
@@ -80,6 +84,7 @@ impl Summary {
             target: options.target,
             target_faults: Vec::new(),
             cpu_operators: (options.target == Target::Gpu).then(Vec::new),
+            xnnpack: None,
             contents: None,
             shows_layers: options.layers,
         };
@@ -108,7 +113,14 @@ impl Summary {
         self.signatures = SignatureSummary::all_of(&module);
         self.metadata = MetadataSummary::of(&module);
         self.contents = Some(Contents::of_file(&module, bytes));
+        self.describe_xnnpack(&module);
         Ok(())
+    }
+
+    fn describe_xnnpack(&mut self, module: &Module) {
+        if self.target == Target::Litert {
+            self.xnnpack = Some(XnnpackReport::of(module));
+        }
     }
 
     fn describe_arena(&mut self, bytes: &Bytes, pointer_bits: Option<PointerBits>) {
@@ -176,6 +188,7 @@ impl Summary {
                     self.record(gpu::violations(&legalized, &BTreeMap::new()));
                 }
                 self.contents = Some(Contents::of(&legalized));
+                self.describe_xnnpack(&legalized);
             }
             Err(fault) => {
                 self.contents = Some(Contents::of(&module));
@@ -268,6 +281,9 @@ impl fmt::Display for Summary {
             if self.shows_layers {
                 layers::write_table(f, &contents.layers)?;
             }
+        }
+        if let Some(xnnpack) = &self.xnnpack {
+            xnnpack.fmt(f)?;
         }
         self.write_obstacles(f)
     }

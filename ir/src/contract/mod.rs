@@ -6,8 +6,10 @@
 //!   `quantized.rs`, `integer_limits.rs` and [`scale_limits`] answer that.
 //! - Of a finished module, [`violations`] lists what does not run. Its rules are in `rules/`.
 //!
-//! [`gpu`] adds what the GPU delegate makes of a model that LiteRT runs.
+//! [`gpu`] adds what the GPU delegate makes of a model that LiteRT runs, and [`xnnpack`] does the
+//! same for the default delegate of the CPU.
 
+pub mod accumulator;
 mod arena;
 pub mod gpu;
 pub mod integer_kernels;
@@ -24,6 +26,7 @@ mod target;
 mod tests;
 mod versions;
 mod violation;
+pub mod xnnpack;
 
 pub use arena::{Arena, arena_bytes};
 pub use integer_limits::{

@@ -11,7 +11,7 @@
 //! |---|---|
 //! | `axis_map`, `operators`, `reshape_groups` | Say which nodes can work in another order |
 //! | `network` | States the graph as a problem: an order for each node, a cost for each tensor |
-//! | `search`, `min_cut` | Lower the cost of the whole graph, and never raise it |
+//! | `search` | Lowers the cost of the whole graph by minimum cuts, and never raises it |
 //! | `apply` | Rewrites the nodes whose order has changed |
 //! | `flatten`, `shuffles`, `focus` | Move what remains into weights, or into a builtin |
 //! | `interface`, `images` | Give the model's own inputs and outputs their channels last |
@@ -22,7 +22,6 @@ mod flatten;
 mod focus;
 mod images;
 mod interface;
-mod min_cut;
 mod network;
 mod operators;
 mod reshape_groups;

@@ -9,9 +9,9 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use tflc_ir::Graph;
+use tflc_ir::min_cut::{Budget, Choices};
 
 use super::axis_map::flatten_in_order;
-use super::min_cut::{Budget, Choices};
 use super::network::{Cost, Link, Need, Network, Tensor};
 
 /// Real graphs settle in two or three rounds.

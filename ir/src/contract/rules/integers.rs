@@ -1,14 +1,12 @@
 //! The sizes and constants on which an integer kernel overflows or becomes inexact.
 
+use crate::contract::accumulator::{GreatestSums, has_optimized_16x8_kernel};
 use crate::contract::{
     LimitKind, MAX_INT4_BIAS, Platform, Rule, Site, Violation, exceeded_limit, misreads_least_int4,
 };
 use crate::{DType, Op};
 
 const QUANTIZE_AGAIN: &str = "quantize the float model with tflc";
-
-/// Weights up to this sum cannot overflow an int32 accumulator, whatever the int16 data is.
-const MAX_WEIGHT_SUM: i64 = i32::MAX as i64 / 32768;
 
 pub fn sizes(site: Site, platform: Platform) -> Option<Violation> {
     let data = site.data();
@@ -34,7 +32,6 @@ pub fn dense_layers(site: Site, platform: Platform) -> Option<Violation> {
     let violation = match (site.data().dtype, site.weights().dtype) {
         (DType::F32, DType::I4) => least_int4_weight(site)?,
         (DType::I8, DType::I4) => int4_bias(site)?,
-        (DType::I16, DType::I8 | DType::I4) => int32_accumulator(site)?,
         _ => return None,
     };
     Some(violation.help(QUANTIZE_AGAIN))
@@ -63,27 +60,27 @@ fn int4_bias(site: Site) -> Option<Violation> {
     Some(Violation::at(site, Rule::Scale, cause))
 }
 
-/// LiteRT's optimized 16x8 kernel accumulates in int32, unless the layer has an int64 bias.
-fn int32_accumulator(site: Site) -> Option<Violation> {
-    if site.bias().is_some_and(|bias| bias.dtype == DType::I64) {
+/// LiteRT's optimized 16x8 kernels accumulate in int32, unless the layer has an int64 bias.
+pub fn int32_accumulator(site: Site, platform: Platform) -> Option<Violation> {
+    let is_16x8 =
+        site.data().dtype == DType::I16 && matches!(site.weights().dtype, DType::I8 | DType::I4);
+    if !is_16x8 || !has_optimized_16x8_kernel(site.op(), platform.target.into()) {
         return None;
     }
-    let depth = site.weights().shape.size(1).filter(|&depth| depth > 0)?;
-    let weights = site.constant(1)?.raw::<i8>().ok()?;
-    let mut can_overflow = false;
-    let mut overflows_easily = false;
-    for row in weights.chunks(depth) {
-        // The worst input follows the signs of the weights.
-        let magnitudes: i64 = row.iter().map(|&weight| i64::from(weight).abs()).sum();
-        can_overflow |= magnitudes > MAX_WEIGHT_SUM;
-        // If the plain sum is too large, any input that is large throughout will do.
-        let sum: i64 = row.iter().map(|&weight| i64::from(weight)).sum();
-        overflows_easily |= sum.abs() > MAX_WEIGHT_SUM;
+    let adds_in_int64 = match site.bias() {
+        Some(bias) => bias.dtype == DType::I64,
+        None => !matches!(site.op(), Op::FullyConnected(_)),
+    };
+    if adds_in_int64 {
+        return None;
     }
-    if !can_overflow {
+    let sums = GreatestSums::of(site)?;
+    if sums.fit_in_int32() {
         return None;
     }
     let cause = "without an int64 bias, the 16x8 kernel adds in int32, \
                  which these weights can overflow";
-    Some(Violation::at(site, Rule::Kernel, cause).warning_if(!overflows_easily))
+    let overflows_easily = sums.uniform > i32::MAX.into();
+    let violation = Violation::at(site, Rule::Kernel, cause).help(QUANTIZE_AGAIN);
+    Some(violation.warning_if(!overflows_easily))
 }

@@ -71,6 +71,7 @@ const QUANTIZATION_RULES: &[NodeRule] = &[
     ratios::sigmoid,
     integers::sizes,
     integers::dense_layers,
+    integers::int32_accumulator,
     lstm::integer,
     faults::miscomputes,
 ];

@@ -1,12 +1,10 @@
 //! Which tensors XNNPACK takes, and the ranks that it gets wrong.
 
 use super::help::CONVERT_AGAIN;
+use crate::contract::xnnpack::MAX_RANK;
 use crate::contract::{Platform, Rule, Site, Violation};
 use crate::op::{Binary, Unary};
 use crate::{DType, Graph, Node, Op, Type, ValueId};
-
-/// The highest rank of a tensor in XNNPACK.
-const MAX_RANK: usize = 6;
 
 /// XNNPACK fuses no more operators than this into one lookup table.
 const MAX_TABLE_OPERATORS: usize = 10;
@@ -137,7 +135,7 @@ fn table_source(graph: &Graph, value: ValueId) -> Option<ValueId> {
 }
 
 /// The one computed operand of an operator that can be part of a table.
-fn table_operand(site: Site) -> Option<usize> {
+pub(in crate::contract) fn table_operand(site: Site) -> Option<usize> {
     if !is_xnnpack_type(site.data()) {
         return None;
     }

@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use super::network::Cost;
+pub type Cost = u128;
 
 const SOURCE: usize = 0;
 const SINK: usize = 1;
