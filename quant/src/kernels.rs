@@ -19,6 +19,7 @@ use tflc_ir::{DType, Graph, Node, Op};
 pub struct Kernels {
     pub platform: Platform,
     integer_only: bool,
+    follows_source: bool,
 }
 
 impl Kernels {
@@ -29,12 +30,18 @@ impl Kernels {
                 runtime_version: recipe.runtime_version,
             },
             integer_only: recipe.integer_only,
+            follows_source: recipe.follows_source,
         }
     }
 
     /// Whether an operator may compute in float merely to keep accuracy.
     pub fn allows_float(self) -> bool {
         !self.integer_only && self.platform.target != Target::EthosU
+    }
+
+    /// Whether an operator may compute in float merely because that is faster.
+    pub(crate) fn weighs_latency(self) -> bool {
+        self.allows_float() && self.platform.target == Target::Litert && !self.follows_source
     }
 
     /// The scheme nearest to `wanted` in which the node runs on the target.

@@ -6,7 +6,7 @@
 //! 2. [`statistics`] runs it on samples, and records the range of each activation.
 //! 3. [`plan`] chooses a scheme for each node and a range for each value, as the [`Recipe`] says.
 //! 4. `methods` improves the float model and the plan, with equalization, GPTQ and so on.
-//! 5. `apply` rewrites the model as the plan says.
+//! 5. `apply` rewrites the model as the plan says, once `fastest_types` has weighed its [`costs`].
 //! 6. `self_check` measures the result by [`metrics`], and raises its precision if it is ruined.
 //!
 //! `pipeline` runs these steps once, and `mixed` runs it several times to meet a goal.
@@ -17,8 +17,10 @@ mod affine;
 mod apply;
 mod boundary;
 mod check;
+pub mod costs;
 mod error;
 mod expansions;
+mod fastest_types;
 mod job;
 pub mod kernels;
 mod methods;

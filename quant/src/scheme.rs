@@ -121,6 +121,7 @@ pub enum Reason {
     Coordinates,
     Magnified,
     Sensitive,
+    FasterInFloat,
 }
 
 impl From<LimitKind> for Reason {
@@ -195,6 +196,7 @@ impl fmt::Display for Reason {
             Self::Sensitive => {
                 "4-bit weights would lose the most accuracy here for the bytes that they save"
             }
+            Self::FasterInFloat => "LiteRT runs it faster so, even with the conversions",
             Self::RowScales => {
                 "an embedding table can have a scale for each row only if its result is float"
             }

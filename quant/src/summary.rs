@@ -59,6 +59,7 @@ impl Summary {
 
     /// Describes what applying `plan` does to the float `module`.
     pub(crate) fn new(module: &Module, plan: &Plan, mode: Mode, samples: u64) -> Self {
+        let plan = plan.with_fastest_types(module);
         let mut summary = Self {
             mode,
             samples,

@@ -9,6 +9,7 @@
 //! | [`decompose`] | Expands the operators that have no builtin into arithmetic |
 //! | [`legalize`] | Replaces what the target lacks by what it has |
 //! | [`float16`] | Keeps values within the range of float16, for the GPU |
+//! | [`latency`] | Gives quantized operators the forms that LiteRT runs fastest |
 //! | [`guards`] | Works around bugs in LiteRT and XNNPACK |
 //! | [`validate`] | Checks the finished module against the target's rules |
 //! | [`memory`] | Orders the operators and plans the activations for TFLite Micro's arena |
@@ -21,6 +22,7 @@ pub mod float16;
 pub mod fuse;
 pub mod guards;
 pub mod int32_ports;
+pub mod latency;
 pub mod layout;
 pub mod legalize;
 pub mod memory;
@@ -49,6 +51,8 @@ pub struct Context {
     pub platform: Platform,
     /// Whether a pass must not add float operators to a quantized model.
     pub integer_only: bool,
+    /// Whether a pass must not make the file larger for the sake of speed.
+    pub has_size_limit: bool,
     pub warnings: Vec<String>,
 }
 

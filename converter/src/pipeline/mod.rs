@@ -24,8 +24,8 @@ use crate::passes::legalize::gpu;
 use crate::passes::memory::{self, PlanLimits};
 use crate::passes::validate::validate;
 use crate::passes::{
-    self, Context, Pass, PassError, canonicalize, cse, decompose, float16, fuse, guards, layout,
-    legalize,
+    self, Context, Pass, PassError, canonicalize, cse, decompose, float16, fuse, guards, latency,
+    layout, legalize,
 };
 use crate::{Error, tflite};
 
@@ -52,6 +52,7 @@ const FINALIZATION: &[Pass] = &[
     legalize::QUANTIZED_NODES,
     gpu::PLACE_QUANTIZED,
     fuse::INTO_FLOAT_LAYERS,
+    latency::FAST_FORMS,
     memory::DROP_RECORDS,
     guards::GUARDS,
 ];
@@ -177,6 +178,7 @@ fn context_for(recipe: &Recipe) -> Context {
             runtime_version: recipe.runtime_version,
         },
         integer_only: recipe.integer_only,
+        has_size_limit: recipe.max_size.is_some(),
         warnings: Vec::new(),
     }
 }

@@ -1,6 +1,7 @@
 //! Applies a plan: a float module and its plan go in, and the quantized module comes out.
 //!
-//! Nothing here weighs accuracy. The work has three stages:
+//! Nothing here weighs accuracy. Once the plan has its [fastest types](crate::fastest_types), the
+//! work has three stages:
 //!
 //! 1. Still in float, nodes without a suitable integer kernel are expanded into ones that have one.
 //! 2. [`propagate`] turns the plan's ranges into the quantization parameters of every value.
@@ -27,6 +28,7 @@ use crate::roles::{
     scheduled,
 };
 use crate::{Affine, Result};
+pub(crate) use propagate::Crossings;
 use propagate::GraphParams;
 use std::collections::HashMap;
 use tflc_ir::op::Scales;
@@ -37,7 +39,7 @@ impl Plan {
     ///
     /// Nodes and values keep their ids, apart from fake quantization, which is removed.
     pub fn apply(&self, module: &Module) -> Result<Module> {
-        let mut plan = self.clone();
+        let mut plan = self.with_fastest_types(module);
         let mut module = module.clone();
         for (graph, graph_plan) in module.graphs.iter_mut().zip(&mut plan.graphs) {
             channels::rescale(graph, graph_plan)?;

@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 
+use tflc_ir::contract::Site;
 use tflc_ir::{Graph, Module, Node, ValueId};
 
 use crate::boundary::ModuleNode;
@@ -15,7 +16,7 @@ use crate::sharing::SharedWeights;
 use crate::signatures::sampled_graphs;
 use crate::validate::Subset;
 use crate::weights::WeightFormat;
-use crate::{Affine, IntType, Mode, Progress, Result, Rule};
+use crate::{Affine, IntType, Mode, Progress, Result, Rule, costs};
 
 /// The share of the measured noise of rounded weights that is left once they are optimized.
 const LEFT_BY_OPTIMIZATION: f64 = 0.3;
@@ -23,8 +24,6 @@ const LEFT_BY_OPTIMIZATION: f64 = 0.3;
 const INT8_NOISE_RATIO: f64 = 1.0 / 256.0;
 /// What the conversions around a layer add to the file.
 const CONVERSION_BYTES: u64 = 400;
-/// About how many times as long LiteRT takes for a 16-bit layer, which XNNPACK does not run.
-const INT16_SLOWDOWN: f64 = 100.0;
 /// The noise of every unit's weights and activations in a model that cannot be probed.
 const ASSUMED_NOISES: [f64; 2] = [1e-2, 1e-4];
 
@@ -62,7 +61,8 @@ struct Unit {
     has_integer_activations: bool,
     weights: u64,
     channels: u64,
-    multiply_adds: f64,
+    /// The nanoseconds that 16-bit activations add.
+    time_of_16_bits: f64,
     /// The noises that its lowest precision causes.
     weight_noise: f64,
     activation_noise: f64,
@@ -137,7 +137,7 @@ impl Upgrades {
         if !plan.kernels.allows_float() {
             ranked.retain(|upgrade| upgrade.change != Change::Float);
         }
-        rank(&mut ranked, &units);
+        rank(&mut ranked, &units, costs::of_module(module, plan));
         Ok(Self { units, ranked })
     }
 
@@ -187,7 +187,7 @@ impl Unit {
             has_integer_activations: scheme.int().is_some(),
             weights,
             channels: graph.shape(layer.outputs[0]).size(-1).unwrap_or(0) as u64,
-            multiply_adds: graph.multiply_adds(layer) as f64,
+            time_of_16_bits: time_of_16_bits(graph, nodes, kernels),
         }
     }
 
@@ -198,7 +198,7 @@ impl Unit {
         self.rules.extend(other.rules);
         self.weights += other.weights;
         self.channels += other.channels;
-        self.multiply_adds += other.multiply_adds;
+        self.time_of_16_bits += other.time_of_16_bits;
         self.weight_noise += other.weight_noise;
         self.activation_noise += other.activation_noise;
     }
@@ -258,6 +258,20 @@ impl Unit {
     }
 }
 
+fn time_of_16_bits(graph: &Graph, nodes: &[&Node], kernels: Kernels) -> f64 {
+    let mut extra = 0.0;
+    for &node in nodes {
+        let site = Site { graph, node };
+        if is_weighted(&node.op) {
+            extra += costs::of_raise_to_16_bits(site, kernels);
+        } else {
+            extra += costs::of_node(site, Scheme::INT16, kernels);
+            extra -= costs::of_node(site, Scheme::INT8, kernels);
+        }
+    }
+    extra.max(0.0)
+}
+
 fn in_mode(rules: &[Rule], mode: Mode) -> Vec<Rule> {
     let mut rules = rules.to_vec();
     for rule in &mut rules {
@@ -267,10 +281,10 @@ fn in_mode(rules: &[Rule], mode: Mode) -> Vec<Rule> {
 }
 
 /// Sorts upgrades by their gain for their cost. Float is the last resort.
-fn rank(upgrades: &mut [Upgrade], units: &[Unit]) {
+fn rank(upgrades: &mut [Upgrade], units: &[Unit], time: f64) {
     let totals = Totals {
         weights: units.iter().map(|unit| unit.weights).sum(),
-        multiply_adds: units.iter().map(|unit| unit.multiply_adds).sum(),
+        time,
     };
     upgrades.sort_by(|a, b| {
         let by_kind = (a.change == Change::Float).cmp(&(b.change == Change::Float));
@@ -284,7 +298,8 @@ fn rank(upgrades: &mut [Upgrade], units: &[Unit]) {
 
 struct Totals {
     weights: u64,
-    multiply_adds: f64,
+    /// The nanoseconds of the int8 model.
+    time: f64,
 }
 
 fn worth(upgrade: &Upgrade, unit: &Unit, totals: &Totals) -> f64 {
@@ -292,7 +307,7 @@ fn worth(upgrade: &Upgrade, unit: &Unit, totals: &Totals) -> f64 {
     // size.
     let mut slowdown = 0.0;
     if upgrade.change == Change::Int16Activations {
-        slowdown = INT16_SLOWDOWN * (unit.multiply_adds / totals.multiply_adds.max(1.0));
+        slowdown = unit.time_of_16_bits / totals.time.max(1.0);
     }
     upgrade.gain / (1.0 + upgrade.bytes as f64 + slowdown * totals.weights as f64)
 }

@@ -7,12 +7,13 @@ use crate::kernels::Kernels;
 use crate::prepare::QatParams;
 use crate::recipe::Matcher;
 use crate::roles::{
-    is_entry, is_lookup, is_numeric, is_real, real_results, recurrent_bodies, weight_operands,
+    is_entry, is_lookup, is_numeric, is_real, is_weighted, real_results, recurrent_bodies,
+    weight_operands,
 };
 use crate::weights::{Grouping, WeightFormat};
 use crate::{Granularity, IntType, Mode, QuantError, Range, Recipe, Result, Rule};
 use std::collections::HashSet;
-use tflc_ir::{Graph, GraphId, Module, Node, NodeId, Tensor};
+use tflc_ir::{Graph, GraphId, Module, Node, NodeId, Op, Tensor};
 
 /// Where activations stay float, layers with fewer weights than this keep them in float too.
 const MIN_WEIGHTS: usize = 1024;
@@ -177,11 +178,22 @@ impl Chooser<'_> {
             }
             Scheme::INT16 if is_big_table(self.graph, node) => self.table_in_16x8_model(node),
             Scheme::Integer(IntType::Int8, format) => match self.reason_for_16_bits(node) {
+                // XNNPACK has no int16 kernels, so only a loop's layers compute in that type.
+                Some(Reason::Recurrent) if self.kernels.weighs_latency() && self.is_plain(node) => {
+                    Choice::because(Scheme::Float, Reason::Recurrent)
+                }
                 Some(reason) => Choice::because(Scheme::Integer(IntType::Int16, format), reason),
                 None => Choice::plain(usual),
             },
             _ => Choice::plain(usual),
         }
+    }
+
+    /// Whether a node is neither a layer, nor a lookup in a table of weights, nor a QAT range.
+    fn is_plain(&self, node: &Node) -> bool {
+        !is_weighted(&node.op)
+            && !matches!(node.op, Op::FakeQuant(_))
+            && !is_big_table(self.graph, node)
     }
 
     /// An embedding table is weights, so 16-bit activations must not double its size.

@@ -8,13 +8,13 @@ use tflc_ir::{GraphId, Module};
 
 /// A boundary that is crossed in float has no entries.
 #[derive(Default)]
-pub(super) struct Crossings {
+pub(crate) struct Crossings {
     pub leaving: HashMap<ModuleValue, Affine>,
     pub entering: HashMap<(GraphId, Entrance), Affine>,
 }
 
 impl Crossings {
-    pub(super) fn new(plan: &Plan, module: &Module) -> Self {
+    pub(crate) fn new(plan: &Plan, module: &Module) -> Self {
         let mut crossings = Self::default();
         for boundary in Boundaries::find(module).all() {
             let Some(params) = params_of(plan, boundary) else {

@@ -19,7 +19,7 @@ use crate::roles::{
 use crate::value_map::ValueMap;
 use crate::{Affine, IntType, Range};
 use classes::{Class, ClassId, Classes, MAX_COARSENING};
-use crossings::Crossings;
+pub(crate) use crossings::Crossings;
 use tflc_ir::op::Scales;
 use tflc_ir::{Graph, GraphId, Module, Node, ValueId};
 
