@@ -4,6 +4,7 @@ A cell is the nanoseconds for one element, or for one multiply-add of a layer, a
 `quant/src/costs/mod.rs` says which elements count. The rows in lower case are no single operators.
 """
 
+import math
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -29,6 +30,7 @@ COLUMNS = [
 IMAGE = (1, 32, 32, 64)
 ELEMENTS = 32 * 32 * 64
 CHAIN = 100
+SWEEPS = 10
 RNG = np.random.default_rng(0)
 
 
@@ -109,7 +111,11 @@ def with_constant(op: str, shape: Sequence[int]) -> Callable[[str], Chain]:
     return lambda dtype: Chain(tensor(dtype), [Step(op, dtype, [tensor(dtype, shape, True)])])
 
 
-def layer(op: str, weights: tuple[int, ...], options: Any, int16_bias: str = "int64") -> Callable[[str], Chain]:
+def layer(
+    op: str, weights: tuple[int, ...], options: Any, int16_bias: str = "int64", per_pixel: int = 0
+) -> Callable[[str], Chain]:
+    """The work is the multiply-adds, or else so much for each pixel."""
+
     def chain(dtype: str) -> Chain:
         axis = 3 if op == "DEPTHWISE_CONV_2D" else 0
         filters = tensor("float32" if dtype == "float32" else "int8", weights, True)
@@ -119,8 +125,8 @@ def layer(op: str, weights: tuple[int, ...], options: Any, int16_bias: str = "in
             bias.scale = filters.scale / 64
         step = Step(op, dtype, [filters, bias], options)
         if op == "TRANSPOSE_CONV":
-            step.operands, step.position = [constant([1, 64, 64, 64]), filters, bias], 2
-        return Chain(tensor(dtype), [step], 32 * 32 * int(np.prod(weights)))
+            step.operands, step.position = [constant([1, 64, 64, weights[0]]), filters, bias], 2
+        return Chain(tensor(dtype, (1, 32, 32, weights[-1])), [step], 32 * 32 * (per_pixel or int(np.prod(weights))))
 
     return chain
 
@@ -155,16 +161,20 @@ POOL = schema.Pool2DOptionsT(strideW=2, strideH=2, filterWidth=2, filterHeight=2
 CONV = schema.Conv2DOptionsT(strideW=1, strideH=1)
 CONV_INT32 = schema.Conv2DOptionsT(strideW=1, strideH=1, quantizedBiasType=schema.TensorType.INT32)
 DEPTHWISE = schema.DepthwiseConv2DOptionsT(strideW=1, strideH=1, depthMultiplier=1)
+TRANSPOSED = schema.TransposeConvOptionsT(strideW=2, strideH=2)
 PADDINGS = [[0, 0], [1, 1], [1, 1], [0, 0]]
 UNARY = "ABS NEG SQUARE SQRT RSQRT EXP LOG RELU RELU6 RELU_N1_TO_1 RELU_0_TO_1 ELU LOGISTIC TANH HARD_SWISH GELU"
 ROWS: dict[str, Callable[[str], Chain]] = {
     "CONV_2D": layer("CONV_2D", (64, 3, 3, 64), CONV),
     "DEPTHWISE_CONV_2D": layer("DEPTHWISE_CONV_2D", (1, 3, 3, 64), DEPTHWISE),
-    "TRANSPOSE_CONV": layer("TRANSPOSE_CONV", (64, 2, 2, 64), schema.TransposeConvOptionsT(strideW=2, strideH=2)),
+    "TRANSPOSE_CONV": layer("TRANSPOSE_CONV", (64, 2, 2, 64), TRANSPOSED),
     "FULLY_CONNECTED": layer("FULLY_CONNECTED", (256, 64), schema.FullyConnectedOptionsT()),
     "BATCH_MATMUL": matrix_product,
     "layer with int32 sums": layer("CONV_2D", (32, 3, 3, 64), CONV_INT32, "int32"),
     "large depthwise window": layer("DEPTHWISE_CONV_2D", (1, 7, 7, 64), DEPTHWISE),
+    "tap of a narrow convolution": layer("CONV_2D", (32, 5, 5, 1), CONV, per_pixel=2 * 25),
+    "pixel of a transposed convolution": layer("TRANSPOSE_CONV", (16, 2, 2, 8), TRANSPOSED, per_pixel=4),
+    "run of a GATHER": simple("GATHER", range(64), options=schema.GatherOptionsT(3)),
     "QUANTIZE": conversion(source="float32"),
     "DEQUANTIZE": conversion(target="float32"),
     "requantization from int8": conversion(source="int8"),
@@ -215,25 +225,28 @@ ONLY = {
 }
 
 
-def cell(name: str, kernels: str, dtype: str, overhead: float) -> str:
+def measure(name: str, kernels: str, dtype: str, overhead: float) -> float:
+    """Infinite if there is no such kernel."""
     if (kernels, dtype) not in ONLY.get(name, COLUMNS):
-        return ""
+        return math.inf
     chain = ROWS[name](dtype)
     try:
         interpreter = load(chain, kernels)
         if kernels == "xnnpack" and name != "partition" and declined_operators(interpreter):
-            return ""
-        [seconds] = fastest_calls([interpreter], 12)
+            return math.inf
+        [seconds] = fastest_calls([interpreter], 3)
     except RuntimeError:
-        return ""
-    return f"{float(f'{max(seconds - overhead, 0) * 1e9 / chain.work:.2g}'):g}"
+        return math.inf
+    return max(seconds - overhead, 0) * 1e9 / chain.work
 
 
 def main() -> None:
     overhead = seconds_of_empty_call()
+    # Each cell is measured at several moments, so that a spell of other load does not distort it.
+    sweeps = [[[measure(name, *column, overhead) for column in COLUMNS] for name in ROWS] for _ in range(SWEEPS)]
     print("operator", *(f"{kernels} {dtype}" for kernels, dtype in COLUMNS), sep=",")
-    for name in ROWS:
-        print(name, *(cell(name, kernels, dtype, overhead) for kernels, dtype in COLUMNS), sep=",", flush=True)
+    for name, row in zip(ROWS, np.min(sweeps, axis=0), strict=True):
+        print(name, *("" if math.isinf(cell) else f"{float(f'{cell:.2g}'):g}" for cell in row), sep=",")
 
 
 if __name__ == "__main__":

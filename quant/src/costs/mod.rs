@@ -6,16 +6,17 @@
 //!
 //! | Node | Its work |
 //! |---|---|
-//! | A layer | Its multiply-adds, with the output channels rounded up to whole vectors |
+//! | A layer | Its multiply-adds, with the channels rounded up to whole blocks |
 //! | A pool | The elements of all its windows |
 //! | An operator that moves data | The elements of its results |
 //! | Any other | The elements of its largest operand or result |
 
+mod layers;
 mod table;
 
+pub use layers::Convolution;
 use table::Row;
-use tflc_ir::contract::accumulator::has_optimized_16x8_kernel;
-use tflc_ir::contract::{Site, terms_per_result, xnnpack};
+use tflc_ir::contract::{Platform, Site, xnnpack};
 use tflc_ir::{DType, Graph, Module, Op, ValueId};
 
 use crate::kernels::Kernels;
@@ -25,16 +26,12 @@ use crate::{IntType, expansions};
 
 /// The size that a dynamic dimension is taken to have. A dynamic batch counts as 1.
 const TYPICAL_SIZE: f64 = 64.0;
-/// The matrix kernels compute this many output channels at once.
-const CHANNELS_PER_VECTOR: usize = 16;
-/// The sums of a 16x8 layer of up to this depth can usually be made to fit in 32 bits.
-const TYPICAL_INT32_DEPTH: usize = 8192;
 
 /// The time of a node of the float graph, if it computes in this scheme.
 pub(crate) fn of_node(site: Site, scheme: Scheme, kernels: Kernels) -> f64 {
     let dtype = scheme.int().map_or(DType::F32, IntType::dtype);
     if is_weighted(site.op()) {
-        return of_layer(site, dtype, kernels);
+        return layers::time(site, dtype, kernels.platform);
     }
     if let Some(int) = scheme.int()
         && !kernels.runs_directly(site.graph, site.node, int)
@@ -78,7 +75,8 @@ pub(crate) fn of_conversion(graph: &Graph, value: ValueId, int: IntType) -> f64 
 
 /// The time that 16-bit activations add to an 8-bit layer, with the conversions around it.
 pub(crate) fn of_raise_to_16_bits(layer: Site, kernels: Kernels) -> f64 {
-    let mut extra = of_layer(layer, DType::I16, kernels) - of_layer(layer, DType::I8, kernels);
+    let mut extra = layers::time(layer, DType::I16, kernels.platform);
+    extra -= layers::time(layer, DType::I8, kernels.platform);
     let data = layer.node.inputs[layer.op().facts().data];
     for value in [data, layer.node.outputs[0]] {
         extra += of_conversion(layer.graph, value, IntType::Int16);
@@ -91,15 +89,30 @@ pub(crate) fn of_lookup_table(site: Site) -> f64 {
     of_work(Row::named("lookup table"), DType::I8, true, work(site))
 }
 
-/// The time that a 16x8 depthwise convolution takes for each tap of one channel.
-pub fn of_16x8_depthwise_tap() -> f64 {
-    Row::named("DEPTHWISE_CONV_2D").by_default(DType::I16)
+/// The time of a node of a quantized graph, in the types that it has.
+pub fn of_stored_node(site: Site, platform: Platform) -> f64 {
+    let dtype = site.data().dtype;
+    if is_weighted(site.op()) {
+        return layers::time(site, dtype, platform);
+    }
+    let is_taken = xnnpack::refusal(site).is_none();
+    of_work(row_of(site.op()), dtype, is_taken, work(site))
 }
 
-/// The time that the optimized 16x8 kernel takes for one term of all its output channels.
-pub fn of_optimized_16x8_term(channels: usize) -> f64 {
-    let rate = Row::named("layer with int32 sums").by_default(DType::I16);
-    rate * channels.next_multiple_of(CHANNELS_PER_VECTOR) as f64
+/// The same for an operator without weights that XNNPACK declines.
+pub fn of_builtin(site: Site) -> f64 {
+    of_work(row_of(site.op()), site.data().dtype, false, work(site))
+}
+
+/// The time to copy so many elements in long runs.
+pub fn of_copy(count: f64, dtype: DType) -> f64 {
+    of_work(Row::named("RESHAPE"), dtype, true, count)
+}
+
+/// The time of a GATHER that copies `count` elements, in runs of `run`.
+pub fn of_gather(count: f64, run: f64, dtype: DType) -> f64 {
+    let per_run = Row::named("run of a GATHER").by_default(dtype);
+    of_work(Row::named("GATHER"), dtype, false, count) + per_run * count / run.max(1.0)
 }
 
 /// The number of a value's elements, with typical sizes for its dynamic dimensions.
@@ -107,33 +120,6 @@ pub fn elements(graph: &Graph, value: ValueId) -> f64 {
     let dims = graph.shape(value).dims().unwrap_or_default();
     let dynamic = dims.iter().skip(1).filter(|dim| dim.known().is_none());
     graph.known_elements(value) as f64 * TYPICAL_SIZE.powi(dynamic.count() as i32)
-}
-
-fn of_layer(site: Site, dtype: DType, kernels: Kernels) -> f64 {
-    let Site { graph, node } = site;
-    let result = node.outputs[0];
-    let growth = elements(graph, result) / graph.known_elements(result).max(1) as f64;
-    let multiply_adds = graph.multiply_adds(node) as f64 * growth;
-    let channels = graph.shape(result).size(-1).unwrap_or(1).max(1);
-    let padding = channels.next_multiple_of(CHANNELS_PER_VECTOR) as f64 / channels as f64;
-    let depth = terms_per_result(site).unwrap_or(0);
-
-    let is_taken = xnnpack::refusal_in_type(site, dtype).is_none();
-    let is_optimized =
-        has_optimized_16x8_kernel(site.op(), kernels.platform) && depth <= TYPICAL_INT32_DEPTH;
-    let (name, work) = match site.op() {
-        Op::DepthwiseConv2d(_) if depth > xnnpack::MAX_DEPTHWISE_TAPS => {
-            ("large depthwise window", multiply_adds)
-        }
-        Op::DepthwiseConv2d(_) => ("DEPTHWISE_CONV_2D", multiply_adds),
-        Op::Lstm(_) | Op::Conv3d(_) | Op::Conv3dTranspose(_) => ("CONV_2D", multiply_adds),
-        _ if dtype == DType::I16 && is_optimized => {
-            ("layer with int32 sums", multiply_adds * padding)
-        }
-        op if is_taken => (op.name(), multiply_adds * padding),
-        op => (op.name(), multiply_adds),
-    };
-    of_work(Row::named(name), dtype, is_taken, work)
 }
 
 /// An operator outside XNNPACK also costs the end of one partition and the start of the next.

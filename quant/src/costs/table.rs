@@ -74,6 +74,10 @@ mod tests {
         for (name, dtype) in [
             ("layer with int32 sums", DType::I16),
             ("large depthwise window", DType::I8),
+            ("tap of a narrow convolution", DType::I8),
+            ("pixel of a transposed convolution", DType::I8),
+            ("run of a GATHER", DType::I16),
+            ("RESHAPE", DType::I16),
             ("lookup table", DType::I8),
             ("operator call", DType::I16),
             ("partition", DType::I8),

@@ -10,6 +10,7 @@ use tflc_ir::op::{Binary, Scales};
 use tflc_ir::{DType, Graph, Node, Op, Quant, Tensor, Type, ValueId};
 
 use super::conversions::dequantized;
+use super::filters;
 use crate::passes::Context;
 use crate::passes::edit::{add_op, find_nodes};
 
@@ -34,6 +35,12 @@ pub fn narrow_biases(graph: &mut Graph, context: &Context) {
 /// The least factor for the data's scale at which the optimized kernel is right.
 fn least_coarsening(site: Site) -> Option<i64> {
     if site.weights().dtype != DType::I8 || site.bias()?.dtype != DType::I64 {
+        return None;
+    }
+    if matches!(site.op(), Op::Conv2d(_))
+        && site.data().shape.size(-1) != site.weights().shape.size(-1)
+    {
+        // Groups go to a reference kernel in any case.
         return None;
     }
     let worst = GreatestSums::of(site)?.worst;
@@ -71,15 +78,7 @@ fn int32_bias(graph: &mut Graph, bias: ValueId, factor: i64) -> Option<ValueId> 
         elements.push((element as f64 / factor as f64).round() as i32);
     }
     let mut quant = graph.ty(bias).quant.as_deref()?.clone();
-    match &mut quant {
-        Quant::PerTensor { scale, .. } => *scale *= factor as f32,
-        Quant::PerAxis { scales, .. } => {
-            for scale in scales {
-                *scale *= factor as f32;
-            }
-        }
-        Quant::Blockwise { .. } => return None,
-    }
+    filters::scale_by(&mut quant, factor as f32);
     let narrow = graph.add_quantized_constant(Tensor::vector(elements), quant);
     graph.set_name(narrow, graph.origin_of(bias));
     Some(narrow)

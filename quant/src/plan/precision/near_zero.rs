@@ -5,11 +5,11 @@
 //! so are the nodes that compute its operand.
 
 use super::Editor;
-use super::normalization::exponent;
-use crate::IntType;
+use super::normalization::{LONGEST_PATH, exponent};
 use crate::plan::{LOG_SOFTMAX_DEPTH, Reason, Scheme};
-use crate::roles::{data_inputs, is_weighted};
+use crate::roles::{computed_operands, data_inputs, is_weighted};
 use crate::statistics::Observations;
+use crate::{IntType, Range};
 use std::collections::HashSet;
 use tflc_ir::op::{Activation, Binary, Scales, Unary};
 use tflc_ir::{Graph, GraphId, Node, Op, ValueId};
@@ -112,7 +112,12 @@ impl Editor<'_> {
         let value = node.inputs[singularity.operand];
         let range = self.plan[id].effective_range(node, singularity.operand);
         let distance_from_zero = range.clamp(0.0).abs();
-        let comes_near = distance_from_zero * TABLE_STEPS < singularity.steps * range.span();
+        // A variance that is `mean(x²) - mean(x)²` is no finer than the terms of that difference.
+        let mut span = range.span();
+        for term in terms_of_difference(self.module.graph(id), value) {
+            span = span.max(self.plan[id][term].range.hull(Range::ZERO).span());
+        }
+        let comes_near = distance_from_zero * TABLE_STEPS < singularity.steps * span;
         // A function that is float already gains nothing from that while its operand is rounded.
         let can_gain = self.may_raise(id, node) || self.int_type(id, node).is_none();
         let is_calibrated = !self.plan[id][value].pinned && observed.get(value).is_some();
@@ -156,6 +161,23 @@ impl Editor<'_> {
             _ => return None,
         })
     }
+}
+
+/// The operands of the SUB that gives `value`, perhaps by way of a clamp and an epsilon.
+fn terms_of_difference(graph: &Graph, mut value: ValueId) -> Vec<ValueId> {
+    for _ in 0..LONGEST_PATH {
+        let Some(node) = graph.producer(value) else {
+            break;
+        };
+        let operands: Vec<ValueId> = computed_operands(graph, node).collect();
+        match (&node.op, &operands[..]) {
+            (Op::Binary(Binary::Sub, _), [_, _]) => return operands,
+            (Op::Binary(Binary::Add, _), &[only]) => value = only,
+            (op, &[only]) if op.only_selects() => value = only,
+            _ => break,
+        }
+    }
+    Vec::new()
 }
 
 fn demand_on_operands(node: &Node, upstream: Upstream) -> Option<Upstream> {

@@ -13,7 +13,7 @@ use tflc_ir::op::{Binary, Reduce, Unary};
 use tflc_ir::{Graph, GraphId, Node, NodeId, Op, ValueId};
 
 /// No known form of a normalization has more operators between a mean and its use.
-const LONGEST_PATH: usize = 8;
+pub(super) const LONGEST_PATH: usize = 8;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
@@ -105,6 +105,15 @@ fn path_from_mean(graph: &Graph, mut value: ValueId) -> Vec<&Node> {
             return path;
         }
         let operands: Vec<ValueId> = computed_operands(graph, node).collect();
+        // JAX writes a mean as a sum times a constant.
+        if let [only] = operands[..]
+            && node.op == Op::MUL
+            && let Some(sum) = graph.producer(only)
+            && is_reduction(&sum.op, Reduce::Sum)
+        {
+            path.push(sum);
+            return path;
+        }
         value = match operands[..] {
             [_, subtrahend] if matches!(node.op, Op::Binary(Binary::Sub, _)) => subtrahend,
             [only] if node.op.only_selects() || node.op == Unary::Neg.into() => only,
