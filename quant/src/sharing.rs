@@ -18,6 +18,10 @@ use crate::weights::{Grouping, Layout};
 
 /// Tensors are compared in full only if this many elements, spread over them, have the same signs.
 const PROBED_ELEMENTS: usize = 64;
+/// A tensor is compared with this many others at most, which keeps the time linear.
+const MAX_COMPARED: usize = 256;
+/// Channels with fewer weights than this may be proportional by chance.
+const MIN_FAN_IN: usize = 4;
 /// The relative error that a few roundings to float32 can leave between proportional weights.
 const TOLERANCE: f32 = 2e-6;
 
@@ -43,7 +47,7 @@ impl SharedWeights {
                 };
                 let user = ModuleNode::new(id, node.id);
                 let alike = candidates.entry(probe(first)).or_default();
-                let same = alike.iter().copied().find(|&set| {
+                let same = alike.iter().copied().take(MAX_COMPARED).find(|&set| {
                     let other = found.sets[set][0];
                     have_equal_weights(module, user, other)
                         || channel_factors(module, other, user).is_some()
@@ -76,11 +80,15 @@ fn weights_of<'a>(graph: &'a Graph, node: &Node) -> Vec<&'a Tensor> {
     operands.iter().map(|it| it.tensor(graph, node)).collect()
 }
 
+/// Reads bytes, because weights in a mapped file may be unaligned, and would be copied as floats.
 fn probe(weights: &Tensor) -> Vec<Option<Ordering>> {
-    let values = weights.values::<f32>().unwrap_or_default();
-    let step = values.len().div_ceil(PROBED_ELEMENTS).max(1);
-    let probed = values.iter().step_by(step);
-    probed.map(|weight| weight.partial_cmp(&0.0)).collect()
+    let bytes = weights.bytes();
+    let step = weights.len().div_ceil(PROBED_ELEMENTS).max(1);
+    let mut signs = Vec::new();
+    for &element in bytes.as_chunks().0.iter().step_by(step) {
+        signs.push(f32::from_le_bytes(element).partial_cmp(&0.0));
+    }
+    signs
 }
 
 pub(crate) fn have_equal_weights(module: &Module, left: ModuleNode, right: ModuleNode) -> bool {
@@ -102,7 +110,8 @@ pub(crate) fn channel_factors(
 ) -> Option<Vec<f32>> {
     let (source, axis) = layer_weights(module, from)?;
     let (target, target_axis) = layer_weights(module, to)?;
-    if source.shape() != target.shape() || axis != target_axis {
+    let fan_in = source.len() / source.shape()[axis];
+    if source.shape() != target.shape() || axis != target_axis || fan_in < MIN_FAN_IN {
         return None;
     }
     let layout = Layout::new(source.shape(), axis, Grouping::Channel);

@@ -116,6 +116,24 @@ def loop(_: tf.Module) -> dict[str, Signature]:
     return {"serving_default": Signature(forward, "x", [6, 1, WIDTH])}
 
 
+def two_loops(root: tf.Module) -> dict[str, Signature]:
+    """The loops and their layers have the same names in both signatures."""
+    return {key: loop(root)["serving_default"] for key in ("first", "second")}
+
+
+def concatenated_state(_: tf.Module) -> dict[str, Signature]:
+    """Each step concatenates a large input and a small state for one shared layer."""
+    matrix = np.concatenate([weights(16, 16) / 16, weights(16, 16)])
+
+    def forward(x: Tensor) -> Tensor:
+        state = tf.tanh(x[0])
+        for step in tf.unstack(16.0 * x[1:]):
+            state = tf.tanh(tf.concat([step, state], 1) @ matrix)
+        return state
+
+    return {"serving_default": Signature(forward, "x", [4, 4, 16])}
+
+
 def branches(_: tf.Module) -> dict[str, Signature]:
     first, second = perceptron(WIDTH, WIDTH), perceptron(WIDTH, WIDTH)
 
@@ -189,6 +207,7 @@ def record(make: Callable[[tf.Module], dict[str, Signature]]) -> None:
 MODELS = [
     autoencoder,
     branches,
+    concatenated_state,
     dynamic_length,
     loop,
     lstm,
@@ -196,6 +215,7 @@ MODELS = [
     streaming,
     towers,
     transposed_convolutions,
+    two_loops,
     unrolled,
 ]
 

@@ -1,7 +1,7 @@
 //! Calibration data for models with several signatures, and what the accuracy methods gain on
 //! those and on shared weights, dynamic lengths, loops and state.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::sandbox::{Sandbox, assert_says, floats, items, number};
 
@@ -152,6 +152,24 @@ fn statistics_of_single_signatures_merge() {
 }
 
 #[test]
+fn statistics_of_loops_with_one_name_merge() {
+    let sandbox = sandbox("two_loops");
+    for key in ["first", "second"] {
+        let data = format!("--calibration calibration --signature {key}");
+        sandbox.expect(0, &format!("calibrate saved_model {data} -o {key}.stats"));
+    }
+
+    let merged = summary(
+        &sandbox,
+        &format!("{INT8} --ranges first.stats second.stats"),
+    );
+
+    assert_eq!(merged["layers"], json!({"int8": 4}));
+    assert!(sqnr_db(&sandbox, "first") > 18.0);
+    assert!(sqnr_db(&sandbox, "second") > 18.0);
+}
+
+#[test]
 fn check_run_and_debug_take_each_signature() {
     let sandbox = sandbox("autoencoder");
     sandbox.convert(&format!("{INT8} {BOTH}"));
@@ -255,6 +273,11 @@ fn methods_pay_with_a_dynamic_length() {
 #[test]
 fn methods_pay_in_a_loop() {
     methods_pay("loop", DEFAULT, "");
+}
+
+#[test]
+fn methods_pay_with_a_concatenation_before_shared_weights() {
+    methods_pay("concatenated_state", DEFAULT, "");
 }
 
 #[test]

@@ -12,6 +12,7 @@ use super::runner::Runner;
 use super::settings::Settings;
 use crate::Result;
 use crate::metrics::{EXACT_DB, decibels};
+use crate::roles::recurrent_bodies;
 use crate::validate::{Split, Validator};
 
 /// A smaller gain on so few samples is chance.
@@ -20,6 +21,8 @@ const MIN_GAIN_DB: f64 = 0.1;
 /// gain much.
 const TRY_INT16_LOOPS_UNDER_DB: f64 = 24.0;
 const MIN_GAIN_OF_INT16_LOOPS_DB: f64 = 3.0;
+/// Bias correction helps more often than not, so a loop goes without it only for a clear gain.
+const MIN_GAIN_WITHOUT_BIASES_DB: f64 = 1.0;
 
 /// A set of methods to try.
 #[derive(Clone, Copy)]
@@ -72,6 +75,10 @@ pub fn choose(
         }
     }
 
+    if let Some(choice) = chosen {
+        try_uncorrected_loops(runner, choice.settings, validator, &mut best)?;
+    }
+
     let samples = split.describe(validator.samples().len());
     let note = match chosen {
         Some(choice) => format!(
@@ -89,6 +96,25 @@ pub fn choose(
         best: best.candidate,
         plain: chosen.map(|_| plain),
     })
+}
+
+/// In a loop, a corrected bias acts in every step, but it is measured on the mean step of the float
+/// model. That helps some recurrent models and harms others, so both forms are tried.
+fn try_uncorrected_loops(
+    runner: &Runner,
+    mut settings: Settings,
+    validator: &Validator,
+    best: &mut Trial,
+) -> Result<()> {
+    if !settings.on.bias_correction || recurrent_bodies(&runner.job.module).is_empty() {
+        return Ok(());
+    }
+    settings.on.bias_correction = false;
+    let trial = Trial::new(runner.run(&settings)?, runner, validator)?;
+    if trial.sqnr_db >= best.sqnr_db + MIN_GAIN_WITHOUT_BIASES_DB {
+        *best = trial;
+    }
+    Ok(())
 }
 
 /// Replaces `best` with the first choice that beats it, and returns that choice.
