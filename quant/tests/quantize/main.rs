@@ -3,6 +3,7 @@
 //! The tests in `testdata/oracle` run more models, in LiteRT itself.
 
 mod accuracy;
+mod cache;
 mod model;
 mod random;
 mod recipes;
