@@ -26,7 +26,7 @@ pub fn from_maximum(graph: &Graph, root: &Node) -> Result<Patch, Skip> {
     Err(Skip::NoMatch)
 }
 
-/// `where(x > 0, x, alpha * x)` and `where(x < 0, alpha * x, x)` become LEAKY_RELU.
+/// `where(x > 0, x, alpha * x)` and `where(x < 0, alpha * x, x)` become LEAKY_RELU or PRELU.
 pub fn from_select(graph: &Graph, root: &Node) -> Result<Patch, Skip> {
     require(is_float(graph, root))?;
     let &[condition, if_true, if_false] = &root.inputs[..] else {
@@ -40,9 +40,16 @@ pub fn from_select(graph: &Graph, root: &Node) -> Result<Patch, Skip> {
     };
     require(comparison.inputs[0] == x)?;
     require(scalar_operand(graph, comparison.inputs[1], x) == Some(0.0))?;
-    let alpha = slope(graph, scaled, x).or_skip()?;
-    require(alpha.is_finite())?;
-    Ok(Patch::apply(Op::LeakyRelu { alpha }, [x]))
+    if let Some(alpha) = slope(graph, scaled, x) {
+        require(alpha.is_finite())?;
+        return Ok(Patch::apply(Op::LeakyRelu { alpha }, [x]));
+    }
+    let product = graph.producer(scaled).or_skip()?;
+    require(product.op == Op::MUL)?;
+    let operands = split_constant(graph, product).or_skip()?;
+    require(operands.input == x)?;
+    let slopes = prelu_slopes(graph, x, operands.constant).or_skip()?;
+    Ok(Patch::from(x).then(Binary::Prelu, slopes))
 }
 
 /// The `alpha` for which `value` is `alpha * x`, if `value` is not `x` itself.

@@ -66,6 +66,16 @@ fn leaky_relu_from_select() {
 }
 
 #[test]
+fn prelu_from_select() {
+    let module = module(&[2, 4], |net, x| {
+        let is_positive = net.with_scalar(Compare::Greater, x, 0.0);
+        let scaled = net.with_weights(Op::MUL, x, &[4]);
+        net.op(Op::Select, &[is_positive, x, scaled])
+    });
+    assert_snapshot!(rewritten(PATTERNS, module));
+}
+
+#[test]
 fn prelu_from_sum() {
     let module = module(&[2, 4], |net, x| {
         let positive = net.op(Unary::Relu, &[x]);
