@@ -17,8 +17,8 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from operator_profile import declined_operators, fastest_calls, pack, seconds_of_empty_call
 
 sys.path.append(str(Path(__file__).parents[1] / "testdata" / "oracle"))
-from one_operator import Operand, add_tensor, constant  # noqa: E402
-from operator_examples import FIXED_GRIDS  # noqa: E402
+from one_operator import Operand, add_tensor, constant
+from operator_examples import FIXED_GRIDS
 
 COLUMNS = [
     ("xnnpack", "float32"),
@@ -131,6 +131,12 @@ def layer(
     return chain
 
 
+def single_row(dtype: str) -> Chain:
+    options = schema.FullyConnectedOptionsT(quantizedBiasType=schema.TensorType.INT32)
+    steps = layer("FULLY_CONNECTED", (512, 128), options, "int32")(dtype).steps
+    return Chain(tensor(dtype, (1, 128)), steps, 512 * 128)
+
+
 def conversion(source: str = "", target: str = "") -> Callable[[str], Chain]:
     op = "DEQUANTIZE" if target == "float32" else "QUANTIZE"
     return lambda dtype: Chain(tensor(source or dtype), [Step(op, target or dtype)])
@@ -170,7 +176,9 @@ ROWS: dict[str, Callable[[str], Chain]] = {
     "TRANSPOSE_CONV": layer("TRANSPOSE_CONV", (64, 2, 2, 64), TRANSPOSED),
     "FULLY_CONNECTED": layer("FULLY_CONNECTED", (256, 64), schema.FullyConnectedOptionsT()),
     "BATCH_MATMUL": matrix_product,
-    "layer with int32 sums": layer("CONV_2D", (32, 3, 3, 64), CONV_INT32, "int32"),
+    "layer with int32 sums": layer("CONV_2D", (256, 3, 3, 32), CONV_INT32, "int32"),
+    "term of narrow int32 sums": layer("CONV_2D", (16, 5, 5, 16), CONV_INT32, "int32", per_pixel=25 * 16),
+    "weight packed for int32 sums": single_row,
     "large depthwise window": layer("DEPTHWISE_CONV_2D", (1, 7, 7, 64), DEPTHWISE),
     "tap of a narrow convolution": layer("CONV_2D", (32, 5, 5, 1), CONV, per_pixel=2 * 25),
     "pixel of a transposed convolution": layer("TRANSPOSE_CONV", (16, 2, 2, 8), TRANSPOSED, per_pixel=4),
@@ -194,8 +202,11 @@ ROWS: dict[str, Callable[[str], Chain]] = {
     "MAXIMUM": with_constant("MAXIMUM", ()),
     "MINIMUM": with_constant("MINIMUM", ()),
     "PRELU": with_constant("PRELU", (64,)),
-    **{op: binary(op, result_type="bool") for op in "EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL".split()},
-    **{op: simple(op, [1, 2], options=schema.ReducerOptionsT()) for op in "MEAN SUM REDUCE_MAX REDUCE_MIN".split()},
+    **{
+        op: binary(op, result_type="bool")
+        for op in ["EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"]
+    },
+    **{op: simple(op, [1, 2], options=schema.ReducerOptionsT()) for op in ["MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN"]},
     "AVERAGE_POOL_2D": simple("AVERAGE_POOL_2D", options=POOL),
     "MAX_POOL_2D": simple("MAX_POOL_2D", options=POOL),
     "RESIZE_BILINEAR": simple("RESIZE_BILINEAR", [64, 64], options=schema.ResizeBilinearOptionsT(), work=4 * ELEMENTS),
@@ -220,6 +231,8 @@ ROWS: dict[str, Callable[[str], Chain]] = {
 #: These rows have no meaning in some columns, where the kernels would abort or do something else.
 ONLY = {
     "layer with int32 sums": [("builtin", "int16")],
+    "term of narrow int32 sums": [("builtin", "int16")],
+    "weight packed for int32 sums": [("builtin", "int16")],
     "lookup table": [("xnnpack", "int8")],
     "partition": COLUMNS[:2],
 }

@@ -27,8 +27,6 @@ use crate::{IntType, costs};
 const MIN_GAIN: f64 = 10_000.0;
 /// A node stays in integers unless it gains this share of the graph's time.
 const MIN_GAIN_SHARE: f64 = 0.0005;
-/// The number of times that a loop's body is taken to run.
-const TYPICAL_ITERATIONS: f64 = 32.0;
 /// A node with a larger constant stays in integers, because float would make the file grow.
 const MAX_FLOAT_CONSTANT: usize = 4096;
 /// This keeps the time linear in the size of the graph.
@@ -47,7 +45,7 @@ impl Plan {
             let problem = Problem::new(self, module, id, &crossings);
             let mut min_gain = MIN_GAIN;
             if loop_bodies.contains(&id) {
-                min_gain /= TYPICAL_ITERATIONS;
+                min_gain /= costs::TYPICAL_ITERATIONS;
             }
             for node in problem.solve(min_gain) {
                 faster[id][node].scheme = Scheme::Float;
@@ -138,7 +136,8 @@ impl<'a> Problem<'a> {
         // Both sides of a comparison have to be rounded alike.
         let results_are_free = results(node).all(|value| {
             let is_compared = users(graph, value).any(|user| matches!(user.op, Op::Compare(_)));
-            is_real(graph, value) && !plan[value].pinned && !is_compared
+            let is_fixed = plan[value].pinned || plan[value].is_cache;
+            is_real(graph, value) && !is_fixed && !is_compared
         });
         plan[node.id].scheme.int().is_some()
             && !plan[node.id].locked

@@ -122,6 +122,8 @@ pub enum Reason {
     Magnified,
     Sensitive,
     FasterInFloat,
+    Dithered,
+    Search,
 }
 
 impl From<LimitKind> for Reason {
@@ -197,6 +199,10 @@ impl fmt::Display for Reason {
                 "4-bit weights would lose the most accuracy here for the bytes that they save"
             }
             Self::FasterInFloat => "LiteRT runs it faster so, even with the conversions",
+            Self::Dithered => {
+                "the mean of several dithered runs is precise enough, and faster than 16x8"
+            }
+            Self::Search => "rounding would change which candidates a search keeps",
             Self::RowScales => {
                 "an embedding table can have a scale for each row only if its result is float"
             }

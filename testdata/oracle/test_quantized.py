@@ -104,3 +104,15 @@ def test_io_types(name, mode, io_type, tmp_path):
     runner = Interpreter(str(file)).get_signature_runner()
     assert runner.get_input_details()["x"]["dtype"] == runner.get_output_details()["y0"]["dtype"] == np.dtype(io_type)
     assert worst_sqnr_db(name, file) >= 25
+
+
+def test_beam_search_finds_the_same_paths_without_the_self_check(tmp_path):
+    folder = MODELS.parent / "programs" / "ctc_search_in_a_narrow_beam"
+    [call] = json.loads((folder / "record.json").read_text())["calls"]
+    logits = np.reshape(np.float32(call["inputs"]["x"]["values"]), call["inputs"]["x"]["shape"])
+    np.savez(tmp_path / "data.npz", x=logits[None])
+    command = [os.environ["TFLC"], "convert", folder / "model.pb", "-o", tmp_path / "model.tflite", "--quantize=int8"]
+    subprocess.run([*command, "--calibration", tmp_path / "data.npz", "--effort=low", "--min-sqnr=none"], check=True)
+    results = Interpreter(str(tmp_path / "model.tflite")).get_signature_runner()(x=logits)
+    assert np.allclose(results["y0"].ravel(), call["outputs"]["y0"]["values"], atol=1e-3)
+    assert results["y1"].ravel().tolist() == call["outputs"]["y1"]["values"]

@@ -11,6 +11,7 @@
 mod cast;
 mod channels;
 mod convert;
+pub(crate) mod dither;
 mod expand;
 mod float_layers;
 mod guards;
@@ -43,6 +44,7 @@ impl Plan {
         let mut module = module.clone();
         for (graph, graph_plan) in module.graphs.iter_mut().zip(&mut plan.graphs) {
             channels::rescale(graph, graph_plan)?;
+            dither::layers(graph, graph_plan)?;
             log_softmax::extend_range(graph, graph_plan, self.kernels)?;
             expand::unsupported_nodes(graph, graph_plan, self.kernels)?;
             weights::fill_in_scales(graph, graph_plan)?;

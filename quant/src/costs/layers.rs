@@ -52,8 +52,13 @@ impl Convolution {
         match dtype {
             DType::F32 => per_input * self.inputs as f64 * rate,
             DType::I16 => {
-                let rate = Row::named("layer with int32 sums").by_default(dtype);
-                per_input * self.inputs as f64 * rate
+                // The kernel copies and packs every window, and all weights, on each call.
+                let terms = self.pixels * (self.taps * self.inputs) as f64;
+                let others = (blocks - 1.0) * OUTPUTS_PER_BLOCK as f64;
+                let packing = Row::named("weight packed for int32 sums").by_default(dtype);
+                terms * Row::named("term of narrow int32 sums").by_default(dtype)
+                    + terms * others * Row::named("layer with int32 sums").by_default(dtype)
+                    + self.weights() as f64 * packing
             }
             _ => {
                 // The first block of inputs also pays for finding the tap.
@@ -98,7 +103,13 @@ pub(super) fn time(site: Site, dtype: DType, platform: Platform) -> f64 {
         }
         Op::DepthwiseConv2d(_) => ("DEPTHWISE_CONV_2D", multiply_adds),
         Op::FullyConnected(_) | Op::TransposeConv(_) if is_optimized => {
-            ("layer with int32 sums", multiply_adds * padding)
+            let as_convolution = Convolution {
+                pixels: multiply_adds / (depth * channels).max(1) as f64,
+                taps: 1,
+                inputs: depth,
+                outputs: channels,
+            };
+            return as_convolution.time(dtype);
         }
         Op::Lstm(_) | Op::Conv3d(_) | Op::Conv3dTranspose(_) => ("CONV_2D", multiply_adds),
         op if is_taken => (op.name(), multiply_adds * padding),

@@ -26,6 +26,8 @@ use crate::{IntType, expansions};
 
 /// The size that a dynamic dimension is taken to have. A dynamic batch counts as 1.
 const TYPICAL_SIZE: f64 = 64.0;
+/// The number of times that a loop's body is taken to run.
+pub(crate) const TYPICAL_ITERATIONS: f64 = 32.0;
 
 /// The time of a node of the float graph, if it computes in this scheme.
 pub(crate) fn of_node(site: Site, scheme: Scheme, kernels: Kernels) -> f64 {
@@ -82,6 +84,29 @@ pub(crate) fn of_raise_to_16_bits(layer: Site, kernels: Kernels) -> f64 {
         extra += of_conversion(layer.graph, value, IntType::Int16);
     }
     extra
+}
+
+/// The time that float adds to an integer operator, with the conversion of its results.
+pub(crate) fn of_raise_to_float(site: Site, scheme: Scheme, kernels: Kernels) -> f64 {
+    let mut extra = of_node(site, Scheme::Float, kernels) - of_node(site, scheme, kernels);
+    for &result in &site.node.outputs {
+        extra += of_conversion(site.graph, result, IntType::Int8);
+    }
+    extra.max(0.0)
+}
+
+/// Whether a dense layer is faster in 8 bits on so many copies of its rows than in 16x8.
+pub(crate) fn gains_by_dithering(layer: Site, copies: usize, kernels: Kernels) -> bool {
+    let multiply_adds = layer.graph.multiply_adds(layer.node) as f64 * copies as f64;
+    let results = elements(layer.graph, layer.node.outputs[0]) * copies as f64;
+    let dithered = of_work(
+        Row::named("FULLY_CONNECTED"),
+        DType::I8,
+        true,
+        multiply_adds,
+    ) + of_work(Row::named("DEQUANTIZE"), DType::I8, true, results)
+        + of_work(Row::named("MEAN"), DType::F32, true, results);
+    dithered < layers::time(layer, DType::I16, kernels.platform)
 }
 
 /// The time of the lookup table that XNNPACK makes of a float function between 8-bit values.

@@ -78,6 +78,8 @@ mod tests {
             ("pixel of a transposed convolution", DType::I8),
             ("run of a GATHER", DType::I16),
             ("RESHAPE", DType::I16),
+            ("term of narrow int32 sums", DType::I16),
+            ("weight packed for int32 sums", DType::I16),
             ("lookup table", DType::I8),
             ("operator call", DType::I16),
             ("partition", DType::I8),

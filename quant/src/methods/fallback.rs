@@ -8,6 +8,7 @@ use tflc_runtime::Samples;
 use super::candidate::{Candidate, Candidates};
 use super::pass::FallbackStep;
 use super::passes::METHODS;
+use super::passes::int16_loops::dither_layers;
 use super::runner::Runner;
 use super::settings::Settings;
 use crate::Result;
@@ -17,12 +18,15 @@ use crate::validate::{Split, Validator};
 
 /// A smaller gain on so few samples is chance.
 const MIN_GAIN_DB: f64 = 0.1;
-/// A loop in 16 bits runs several times slower, so it is tried only under this SQNR, and has to
+/// A loop in 16 bits runs slower than in float, so it is tried only under this SQNR, and has to
 /// gain much.
 const TRY_INT16_LOOPS_UNDER_DB: f64 = 24.0;
 const MIN_GAIN_OF_INT16_LOOPS_DB: f64 = 3.0;
 /// Bias correction helps more often than not, so a loop goes without it only for a clear gain.
 const MIN_GAIN_WITHOUT_BIASES_DB: f64 = 1.0;
+/// Dithered layers replace 16-bit ones from this SQNR on, or if they lose next to nothing.
+const GOOD_LOOP_DB: f64 = TRY_INT16_LOOPS_UNDER_DB + MIN_GAIN_OF_INT16_LOOPS_DB;
+const MAX_LOSS_OF_DITHERING_DB: f64 = 0.5;
 
 /// A set of methods to try.
 #[derive(Clone, Copy)]
@@ -78,6 +82,9 @@ pub fn choose(
     if let Some(choice) = chosen {
         try_uncorrected_loops(runner, choice.settings, validator, &mut best)?;
     }
+    if all.may_try_int16_loops && best.candidate.settings.on.wide_loops {
+        best = dithered_if_good(best, runner, validator)?;
+    }
 
     let samples = split.describe(validator.samples().len());
     let note = match chosen {
@@ -115,6 +122,22 @@ fn try_uncorrected_loops(
         *best = trial;
     }
     Ok(())
+}
+
+/// A trial with 16-bit loops, or its faster form in 8 bits if that is about as good or good enough.
+fn dithered_if_good(trial: Trial, runner: &Runner, validator: &Validator) -> Result<Trial> {
+    let Candidate { module, plan, .. } = &trial.candidate;
+    if !dither_layers(module, &mut plan.clone()) {
+        return Ok(trial);
+    }
+    let mut settings = trial.candidate.settings;
+    settings.dithers_loops = true;
+    let dithered = Trial::new(runner.run(&settings)?, runner, validator)?;
+    if dithered.sqnr_db >= GOOD_LOOP_DB.min(trial.sqnr_db - MAX_LOSS_OF_DITHERING_DB) {
+        Ok(dithered)
+    } else {
+        Ok(trial)
+    }
 }
 
 /// Replaces `best` with the first choice that beats it, and returns that choice.

@@ -30,6 +30,7 @@ pub fn requested_settings(recipe: &Recipe, module: &Module) -> Settings {
         percentile: table.percentile,
         headroom: table.activation_clipping.unwrap_or(is_normal),
         fallback: table.fallback.unwrap_or(is_normal),
+        dithers_loops: false,
         may_try_int16_loops: table.wide_loops.is_none()
             && is_normal
             && !recurrent_bodies(module).is_empty(),

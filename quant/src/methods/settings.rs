@@ -28,6 +28,8 @@ pub struct Settings {
     pub fallback: bool,
     /// Whether the fallback may turn `wide-loops` on, which the recipe has left open.
     pub may_try_int16_loops: bool,
+    /// Whether the layers of such loops are dithered in 8 bits, where that is faster than 16.
+    pub dithers_loops: bool,
     /// Whether the [layerwise optimization](super::layerwise) can run on this job.
     pub can_run_layerwise: bool,
 }

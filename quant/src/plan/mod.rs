@@ -67,6 +67,8 @@ pub struct NodePlan {
     /// Makes a convolution or dense layer compute each output channel on its own scale. Float
     /// operators then restore the values.
     pub channel_scaling: Option<Arc<ChannelScaling>>,
+    /// Makes a dense layer average several int8 runs, in place of one with 16-bit activations.
+    pub is_dithered: bool,
 }
 
 /// The range of each output channel of a layer, as `centre ± half_width`.

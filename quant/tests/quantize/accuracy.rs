@@ -279,6 +279,7 @@ fn recurrent(steps: i32) -> (Model, Module) {
 
 struct QuantizedLoop {
     state_type: DType,
+    layer_type: DType,
     sqnr_db: f64,
 }
 
@@ -288,8 +289,12 @@ fn quantize_loop(steps: i32, effort: Effort) -> QuantizedLoop {
     let recipe = at(Mode::Int8, effort);
     let (quantized, _) = tflc_quant::quantize(float.clone(), &recipe, data, &unwatched).unwrap();
     let body = &quantized.graphs[2];
+    let mut layers = body
+        .nodes()
+        .filter(|node| matches!(node.op, Op::FullyConnected(_)));
     QuantizedLoop {
         state_type: body.dtype(body.inputs()[0].value),
+        layer_type: body.dtype(layers.next().unwrap().inputs[0]),
         sqnr_db: Noise::between(&model.run(&quantized), &model.run(&float)).db(),
     }
 }
@@ -299,7 +304,8 @@ fn a_loop_gets_sixteen_bits_only_where_its_errors_build_up() {
     let low = quantize_loop(60, Effort::Low);
     let normal = quantize_loop(60, Effort::Normal);
     assert_eq!(low.state_type, DType::I8);
-    assert_eq!(normal.state_type, DType::I16);
+    assert_eq!(normal.state_type, DType::F32);
+    assert_eq!(normal.layer_type, DType::I16);
     let gain = normal.sqnr_db - low.sqnr_db;
     assert!(gain > 15.0, "{gain}");
     assert_eq!(quantize_loop(1, Effort::Normal).state_type, DType::I8);

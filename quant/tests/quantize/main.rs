@@ -4,6 +4,7 @@
 
 mod accuracy;
 mod cache;
+mod latency;
 mod model;
 mod random;
 mod recipes;

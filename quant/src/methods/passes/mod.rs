@@ -6,7 +6,7 @@ pub mod bias_correction;
 pub mod drift_correction;
 mod equalization;
 pub mod gptq;
-mod int16_loops;
+pub mod int16_loops;
 pub mod sensitive_layers;
 pub mod transformers;
 pub mod weight_clipping;

@@ -13,6 +13,7 @@ mod output_channels;
 mod outputs;
 mod resolution;
 mod round_trips;
+mod searches;
 mod state;
 mod unrounded;
 
@@ -44,6 +45,9 @@ pub(super) fn raise_where_needed(
         editor.avoid_kernel_failures(id, observed);
         editor.raise_functions_near_zero(id, observed);
         editor.raise_mostly_unused_ranges(id);
+        if editor.allows_float() {
+            editor.leave_searches_in_float(id);
+        }
     }
     editor.raise_recurrent_state();
     for id in module.graph_ids() {

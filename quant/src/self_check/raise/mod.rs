@@ -8,10 +8,11 @@
 //! A weighted layer never gets float weights, nor float activations in a mode that calibrates: that
 //! is another mode.
 
+mod prices;
+
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use tflc_ir::contract::Site;
 use tflc_ir::{Graph, GraphId, Module, Node, NodeId, Op};
 
 use super::Checked;
@@ -22,7 +23,7 @@ use crate::plan::{Plan, Scheme};
 use crate::roles::{is_numeric, is_weighted, weight_operands};
 use crate::validate::{Subset, Validator};
 use crate::weights::WeightFormat;
-use crate::{IntType, Recipe, Result, costs};
+use crate::{IntType, Recipe, Result};
 
 /// Each trial quantizes and runs the whole model. After this many, the operators that are still
 /// raised stay so.
@@ -30,15 +31,6 @@ const MAX_TRIALS: usize = 48;
 /// A model with more multiply-adds than this gets fewer trials, each of which takes up to seconds.
 const LARGE_MODEL: f64 = 3e7;
 const MAX_TRIALS_OF_LARGE_MODEL: usize = 16;
-/// Layers with 16-bit activations are cheap for as long as they add this share to the model's time.
-const CHEAP_SHARE_OF_TIME: f64 = 1.0 / 3.0;
-/// This many nanoseconds are cheap in any model.
-const CHEAP_TIME: f64 = 30_000.0;
-/// The other raises of layers cost bytes, or give up what the mode is for. They are cheap for this
-/// share of the multiply-adds.
-const CHEAP_SHARE: f64 = 0.005;
-/// This many multiply-adds are cheap in any model.
-const CHEAP_MULTIPLY_ADDS: f64 = 50_000.0;
 
 /// What gets higher precision, in the order in which the search gives them up: the costliest first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -149,31 +141,6 @@ impl<'a> Search<'a> {
         raises
     }
 
-    /// Leaves out the raises that would slow the model down much.
-    pub fn cheap_raises(&self, raises: &[Raise]) -> Vec<Raise> {
-        let module = &self.candidate.module;
-        let plan = &self.candidate.plan;
-        let mut time = CHEAP_TIME.max(CHEAP_SHARE_OF_TIME * costs::of_module(module, plan));
-        let mut multiply_adds = CHEAP_MULTIPLY_ADDS.max(CHEAP_SHARE * self.multiply_adds());
-        let mut cheap = Vec::new();
-        for &raise in raises {
-            let graph = module.graph(raise.graph);
-            let node = graph.node(raise.node);
-            let (budget, cost) = match (raise.kind, raise.scheme) {
-                (RaiseKind::LayerActivations, Scheme::Integer(..)) => {
-                    let layer = Site { graph, node };
-                    (&mut time, costs::of_raise_to_16_bits(layer, plan.kernels))
-                }
-                _ => (&mut multiply_adds, graph.multiply_adds(node) as f64),
-            };
-            if cost <= *budget {
-                *budget -= cost;
-                cheap.push(raise);
-            }
-        }
-        cheap
-    }
-
     /// Quantizes the candidate's module as `recipe` says, with these raises, and measures it.
     pub fn try_raises(&self, recipe: &Recipe, raises: &[Raise]) -> Result<Checked<'a>> {
         let module = &self.candidate.module;
@@ -225,7 +192,9 @@ impl<'a> Search<'a> {
             MAX_TRIALS
         };
         for _ in 0..trials {
-            let Some(run) = runs.pop_front() else { break };
+            let Some(run) = self.next_run(&mut runs, &raises) else {
+                break;
+            };
             let mut fewer = Vec::new();
             for (index, &raise) in raises.iter().enumerate() {
                 if is_kept[index] && !run.contains(&index) {
