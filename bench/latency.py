@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 from harness import Arrays, print_header, print_row, run_tflc
-from operator_profile import OperatorTime, declined_operators, fastest_calls, profile
+from operator_profile import OperatorTime, declined_operators, fastest_calls, profile, run_once
 
 COLUMNS = ["Model", "Mode", "ms", "Over float", "SQNR, dB", "Partitions", "Outside XNNPACK"]
 PROFILE_COLUMNS = ["Operator", "Type", "XNNPACK", "Count", "ms", "Slowest", "Its ms"]
@@ -50,12 +50,7 @@ def first_sample(interpreter: Interpreter, samples: Arrays) -> list[np.ndarray]:
 def load(mode: str, file: Path, samples: Arrays) -> Loaded:
     interpreter = Interpreter(str(file), num_threads=1)
     feed = first_sample(interpreter, samples)
-    for details, sample in zip(interpreter.get_input_details(), feed, strict=True):
-        interpreter.resize_tensor_input(details["index"], sample.shape)
-    interpreter.allocate_tensors()
-    for details, sample in zip(interpreter.get_input_details(), feed, strict=True):
-        interpreter.set_tensor(details["index"], sample)
-    interpreter.invoke()
+    run_once(interpreter, feed)
     outputs = [interpreter.get_tensor(details["index"]) for details in interpreter.get_output_details()]
     return Loaded(mode, file, feed, interpreter, outputs)
 

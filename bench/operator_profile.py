@@ -46,16 +46,22 @@ def declined_operators(interpreter: Interpreter) -> Counter[str]:
     """The operators of the main graph that run outside the delegate, once the tensors are allocated."""
     operators = interpreter._get_ops_details()
     originals = [op for op in operators if op["op_name"] != "DELEGATE"]
-    producers = {tensor: op for op in originals for tensor in op["outputs"]}
+    producers = {tensor: op for op in originals for tensor in op["outputs"] if tensor >= 0}
+    partitions = operators[len(originals) :]
+    walks = [(list(partition["outputs"]), set(partition["inputs"])) for partition in partitions]
+    # An assignment has no result from which to walk back. XNNPACK takes those of its own types.
     delegated = set()
-    for partition in operators[len(originals) :]:
-        pending = list(partition["outputs"])
-        inputs = set(partition["inputs"])
+    for op in originals:
+        if op["op_name"] == "ASSIGN_VARIABLE" and op["operand_types"][1] in (np.float32, np.int8, np.uint8):
+            delegated.add(op["index"])
+            walks.append((list(op["inputs"]), {tensor for partition in partitions for tensor in partition["inputs"]}))
+    for pending, inputs in walks:
         while pending:
-            op = producers.get(pending.pop())
-            if op and op["index"] not in delegated:
-                delegated.add(op["index"])
-                pending += [tensor for tensor in op["inputs"] if tensor not in inputs]
+            tensor = pending.pop()
+            producer = producers.get(tensor)
+            if producer and tensor not in inputs and producer["index"] not in delegated:
+                delegated.add(producer["index"])
+                pending += list(producer["inputs"])
     return Counter(op["op_name"] for op in originals if op["index"] not in delegated)
 
 
@@ -65,8 +71,8 @@ def pack(model: Any) -> bytes:
     return bytes(builder.Output())
 
 
-def cut_out(model: Any, operator: Any, whole: Interpreter) -> Interpreter:
-    """One operator as a model, with its inputs set."""
+def cut_out(model: Any, operator: Any, whole: Interpreter, unpacked: set[int]) -> Interpreter:
+    """One operator as a model, with its inputs set. The `unpacked` tensors become constants."""
     graph = schema.SubGraphT(tensors=[], inputs=[])
     alone = schema.ModelT(version=3, operatorCodes=model.operatorCodes, subgraphs=[graph], buffers=[schema.BufferT()])
     positions, feed = {-1: -1}, []
@@ -75,15 +81,18 @@ def cut_out(model: Any, operator: Any, whole: Interpreter) -> Interpreter:
         if index in positions:
             continue
         old = model.subgraphs[0].tensors[index]
-        tensor = schema.TensorT(old.shape, old.type, 0, old.name, old.quantization, old.isVariable)
+        shape = whole._get_tensor_details(index, 0)["shape"]
+        tensor = schema.TensorT(shape, old.type, 0, old.name, old.quantization, old.isVariable)
         positions[index] = len(graph.tensors)
         graph.tensors.append(tensor)
         if model.buffers[old.buffer].data is not None:
             tensor.buffer = len(alone.buffers)
             alone.buffers.append(model.buffers[old.buffer])
+        elif index in unpacked:
+            tensor.buffer = len(alone.buffers)
+            alone.buffers.append(schema.BufferT(np.frombuffer(whole.get_tensor(index).tobytes(), np.uint8)))
         elif index in operator.inputs and not old.isVariable:
             feed.append(whole.get_tensor(index))
-            tensor.shape = list(feed[-1].shape)
             graph.inputs.append(positions[index])
     copy = schema.OperatorT()
     vars(copy).update(vars(operator))
@@ -98,15 +107,20 @@ def cut_out(model: Any, operator: Any, whole: Interpreter) -> Interpreter:
     return interpreter
 
 
+def run_once(interpreter: Interpreter, feed: list[np.ndarray]) -> None:
+    """Gives the inputs the shapes of `feed`, which stays in them for later calls."""
+    for details, array in zip(interpreter.get_input_details(), feed, strict=True):
+        interpreter.resize_tensor_input(details["index"], array.shape)
+    interpreter.allocate_tensors()
+    for details, array in zip(interpreter.get_input_details(), feed, strict=True):
+        interpreter.set_tensor(details["index"], array)
+    interpreter.invoke()
+
+
 def run_keeping_tensors(file: Path, feed: list[np.ndarray]) -> Interpreter:
     kernels = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
     whole = Interpreter(str(file), experimental_op_resolver_type=kernels, experimental_preserve_all_tensors=True)
-    for details, array in zip(whole.get_input_details(), feed, strict=True):
-        whole.resize_tensor_input(details["index"], array.shape)
-    whole.allocate_tensors()
-    for details, array in zip(whole.get_input_details(), feed, strict=True):
-        whole.set_tensor(details["index"], array)
-    whole.invoke()
+    run_once(whole, feed)
     return whole
 
 
@@ -124,16 +138,22 @@ def profile(file: Path, feed: list[np.ndarray], calls: int) -> list[OperatorTime
     whole = run_keeping_tensors(file, feed)
     overhead = seconds_of_empty_call()
     times = []
+    # XNNPACK dequantizes constants once, when it loads the model.
+    unpacked: set[int] = set()
+    tensors = model.subgraphs[0].tensors
     for operator, details in zip(model.subgraphs[0].operators, whole._get_ops_details(), strict=True):
         name = details["op_name"]
+        if name == "DEQUANTIZE" and model.buffers[tensors[operator.inputs[0]].buffer].data is not None:
+            unpacked.update(operator.outputs)
+            continue
         if name in NOT_ALONE or name.startswith("HASHTABLE"):
             continue
-        alone = cut_out(model, operator, whole)
+        alone = cut_out(model, operator, whole, unpacked)
         seconds = max(fastest_calls([alone], min(calls, 9))[0] - overhead, 0.0)
-        tensors = [alone._get_tensor_details(index, 0) for index in alone._get_op_details(0)["inputs"][:2]]
-        tensors.append(alone.get_output_details()[0])
-        shapes = ["x".join(map(str, tensor["shape"])) or "scalar" for tensor in tensors]
+        shown = [alone._get_tensor_details(index, 0) for index in alone._get_op_details(0)["inputs"][:2]]
+        shown.append(alone.get_output_details()[0])
+        shapes = ["x".join(map(str, tensor["shape"])) or "scalar" for tensor in shown]
         described = f"{', '.join(shapes[:-1])} to {shapes[-1]}"
-        dtype = np.dtype(tensors[-1]["dtype"]).name
+        dtype = np.dtype(shown[-1]["dtype"]).name
         times.append(OperatorTime(name, dtype, described, not declined_operators(alone), seconds))
     return times

@@ -62,3 +62,23 @@ fn it_shows_the_state_between_calls() {
     let text = sandbox.expect(0, "inspect out.tflite").stdout;
     assert_says(&text, "to reset: make a new interpreter");
 }
+
+#[test]
+fn it_says_what_xnnpack_declines() {
+    let sandbox = with_int8_model();
+    let text = sandbox.expect(0, "inspect model.pb").stdout;
+    assert_says(&text, "XNNPACK takes every operator, in 1 partition");
+
+    let convert = "convert model.pb -o wide.tflite --quantize int16x8 --effort low";
+    sandbox.expect(0, &format!("{convert} --calibration calibration.npz"));
+    let report = &sandbox.json("inspect wide.tflite")["xnnpack"];
+    let declined = report["declined"].as_array().unwrap();
+    let layer = declined.iter().find(|node| node["op"] == "CONV_2D");
+    assert_eq!(layer.unwrap()["reason"], "it lacks the operator in int16");
+    assert_eq!(
+        sandbox.json("inspect sound.tflite")["xnnpack"]["partitions"],
+        json!([1])
+    );
+    let for_micro = sandbox.json("inspect sound.tflite --target micro");
+    assert!(for_micro.get("xnnpack").is_none());
+}
