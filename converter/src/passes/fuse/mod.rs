@@ -10,6 +10,7 @@ mod constant_difference;
 mod dilation;
 mod formulas;
 mod gated;
+mod heads;
 mod layers;
 mod layout;
 mod masked_rows;
@@ -112,6 +113,7 @@ fn layer_fusions(op: &Op) -> &'static [Rule] {
             remove_identity,
             layers::fold_bias_or_scale,
             layers::hoist_above_reshape,
+            heads::hoist_scale,
             arithmetic::merge_constants,
         ],
         Op::Binary(Binary::Sub, _) => &[arithmetic::invert_constant],

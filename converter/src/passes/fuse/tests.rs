@@ -281,6 +281,17 @@ fn hoist_above_reshape() {
 }
 
 #[test]
+fn hoist_scale_of_heads() {
+    let module = module(&[3, 2], |net, x| {
+        let queries = net.dense(x, 4);
+        let split = net.reshape(queries, &[3, 2, 2]);
+        let heads = net.transpose(split, &[1, 0, 2]);
+        net.with_scalar(Op::MUL, heads, 0.25)
+    });
+    assert_snapshot!(rewritten(INTO_LAYERS, module));
+}
+
+#[test]
 fn absorb_pad_into_convolution() {
     let module = module(&[1, DYNAMIC, 4, 2], |net, x| {
         let padded = net.pad(x, &[0, 0, 1, 1, 1, 1, 0, 0]);
