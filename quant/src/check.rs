@@ -11,6 +11,7 @@ use tflc_ir::{Graph, Module, Node, Op, Port};
 /// Refuses NaN in a layer's constants. It would spread through calibration, and leave all later
 /// layers without a range.
 pub(crate) fn weights(module: &Module) -> Result<()> {
+    let mut constants = Vec::new();
     for graph in &module.graphs {
         let mut checked = HashSet::new();
         for node in graph.nodes() {
@@ -20,14 +21,18 @@ pub(crate) fn weights(module: &Module) -> Result<()> {
             for value in real_inputs(graph, node) {
                 if let Some(tensor) = graph.constant(value)
                     && checked.insert(value)
-                    && has_nan(&tensor.values()?)
                 {
-                    return Err(QuantError::non_finite(node));
+                    constants.push((node, tensor));
                 }
             }
         }
     }
-    Ok(())
+    // Transposed and scaled weights are computed when they are first read, which is here.
+    let constants = constants.par_iter().with_max_len(1);
+    match constants.find_first(|(_, tensor)| tensor.values().is_ok_and(|it| has_nan(&it))) {
+        Some((node, _)) => Err(QuantError::non_finite(node)),
+        None => Ok(()),
+    }
 }
 
 fn has_nan(values: &[f32]) -> bool {

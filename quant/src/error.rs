@@ -124,17 +124,6 @@ pub enum QuantError {
 pub type Result<T, E = QuantError> = std::result::Result<T, E>;
 
 impl QuantError {
-    /// Renumbers the sample that an error names, when it was met in a subset of the samples.
-    pub(crate) fn with_sample_index(self, index_of: impl FnOnce(usize) -> usize) -> Self {
-        match self {
-            Self::Calibration { sample, cause } => Self::Calibration {
-                sample: index_of(sample),
-                cause,
-            },
-            other => other,
-        }
-    }
-
     pub(crate) fn non_finite(node: &Node) -> Self {
         Self::NonFiniteWeights {
             name: node.origin.name().into(),

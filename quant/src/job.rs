@@ -109,6 +109,11 @@ impl<'a> Job<'a> {
             || self.recipe.rules.iter().any(|rule| rule.range.is_some())
     }
 
+    /// A plan without ranges, which says what the mode and the rules ask of each node.
+    pub fn schemes(&self) -> Result<Plan> {
+        Plan::without_ranges(&self.module, self.recipe, &self.trained)
+    }
+
     /// The plan whose ranges are the minima and maxima of the job's statistics.
     pub fn plan(&self) -> Result<Plan> {
         Plan::new(

@@ -1,14 +1,14 @@
 //! One quantization in a given mode: prepare the job, run the accuracy methods, apply the best
 //! plan, and check the result on the samples.
 
-use tflc_ir::Module;
 use tflc_ir::contract::Target;
+use tflc_ir::{Module, Tensor};
 
 use crate::job::{Calibration, Job};
-use crate::methods::{self, Candidate};
+use crate::methods::{Calibrated, Candidate};
 use crate::plan::Plan;
 use crate::signatures::Unsampled;
-use crate::validate::{Split, Validator};
+use crate::validate::{Split, Subset, Validator};
 use crate::{Effort, Mode, Progress, QuantError, Recipe, Result, Summary, check, self_check};
 
 /// Quantizes with a checked recipe, whose mode is not `mixed`.
@@ -67,12 +67,18 @@ fn blame_missing_samples(error: QuantError, unsampled: &[Unsampled]) -> QuantErr
 
 fn run_job(job: &Job) -> Result<(Module, Summary)> {
     let split = job.samples.map(|samples| Split::new(samples, &job.module));
-    let mut warnings = Vec::new();
-    let validator = match &split {
-        Some(split) => validator(job, split, &mut warnings)?,
+    let is_high_effort = job.recipe.effort == Effort::High;
+    let measured = match &split {
+        Some(split) => Some(split.measured(&job.module, is_high_effort)?),
         None => None,
     };
-    let candidates = methods::run(job, split.as_ref(), validator.as_ref())?;
+    let mut calibrated = Calibrated::new(job, split.as_ref(), measured.as_ref())?;
+    let mut warnings = Vec::new();
+    let validator = match measured {
+        Some(samples) => validator(job, samples, calibrated.take_outputs(), &mut warnings)?,
+        None => None,
+    };
+    let candidates = calibrated.run(validator.as_ref())?;
     let best = &candidates.best;
     check::ends(&best.module, &best.plan)?;
 
@@ -103,11 +109,16 @@ fn summarize(job: &Job, best: &Candidate, float: &Module, plan: &Plan) -> Summar
 /// What measures the quantized model, unless the interpreter lacks one of its operators.
 fn validator<'a>(
     job: &Job<'a>,
-    split: &Split<'a>,
+    samples: Subset<'a>,
+    outputs: Option<Vec<Vec<Tensor>>>,
     warnings: &mut Vec<String>,
 ) -> Result<Option<Validator<'a>>> {
     let recipe = job.recipe;
-    let samples = split.measured(&job.module, recipe.effort == Effort::High)?;
+    if let Some(outputs) = outputs {
+        let target = recipe.target;
+        return Validator::with_outputs(&job.module, samples, outputs, target, job.progress)
+            .map(Some);
+    }
     let has_to_run = recipe.needs_ranges() || recipe.wanted_sqnr().is_some();
     match Validator::new(&job.module, samples, recipe.target, job.progress) {
         // A model with a custom operator cannot run, but its weights can be quantized all the same.

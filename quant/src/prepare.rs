@@ -4,7 +4,7 @@
 //! conversion did to them, and operators whose integer form has inner values are split. The steps
 //! depend on no option, so that saved statistics suit any later conversion.
 
-use crate::roles::{add_part, become_last_part, is_real, is_weighted, part_of};
+use crate::roles::{add_in_place_of, add_part, become_last_part, is_real, is_weighted, part_of};
 use crate::{Mode, QuantError, Range, Result};
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -137,15 +137,6 @@ fn fold(graph: &mut Graph, node: &Node) -> Result<Option<ValueId>> {
     let constant = add_in_place_of(graph, node.inputs[0], result);
     graph.replace_uses(node.outputs[0], constant);
     Ok(Some(constant))
-}
-
-/// Adds a constant with the name of `original`.
-fn add_in_place_of(graph: &mut Graph, original: ValueId, tensor: Tensor) -> ValueId {
-    let constant = graph.add_constant(tensor);
-    if let Some(name) = graph.value(original).name.clone() {
-        graph.set_name(constant, name);
-    }
-    constant
 }
 
 /// Splits the operators whose integer form has inner values, so that calibration sees those.

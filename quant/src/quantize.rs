@@ -20,7 +20,7 @@ pub fn calibrate(
 ) -> Result<SavedStatistics> {
     prepare::weights(&mut module)?;
     prepare::activations(&mut module)?;
-    let statistics = Statistics::gather(&module, samples, &|_| Detail::Histograms, progress)?;
+    let statistics = Statistics::gather(&module, samples, Detail::Histograms, progress)?;
     Ok(SavedStatistics::new(&statistics, &module, source))
 }
 

@@ -19,6 +19,7 @@ impl Range {
     pub const EMPTY: Self = Self::new(f32::INFINITY, f32::NEG_INFINITY);
     pub const ZERO: Self = Self::new(0.0, 0.0);
 
+    #[inline]
     pub const fn new(min: f32, max: f32) -> Self {
         Self { min, max }
     }
@@ -31,6 +32,7 @@ impl Range {
         Self::new(f32::NEG_INFINITY, max)
     }
 
+    #[inline]
     pub const fn around_zero(magnitude: f32) -> Self {
         Self::new(-magnitude, magnitude)
     }
@@ -56,11 +58,13 @@ impl Range {
     }
 
     /// The smallest range that holds both.
+    #[inline]
     pub fn hull(self, other: Self) -> Self {
         Self::new(self.min.min(other.min), self.max.max(other.max))
     }
 
     /// The range of these values once each is clamped to `limits`.
+    #[inline]
     pub fn clamped_to(self, limits: Self) -> Self {
         if self.is_empty() || limits.is_empty() {
             return self;
@@ -68,6 +72,7 @@ impl Range {
         Self::new(limits.clamp(self.min), limits.clamp(self.max))
     }
 
+    #[inline]
     pub fn clamp(self, value: f32) -> f32 {
         value.max(self.min).min(self.max)
     }

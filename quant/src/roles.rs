@@ -4,11 +4,14 @@
 //! *weights*, a bias, an LSTM's state, or *data*: an activation or any other constant.
 
 use std::collections::HashSet;
-use tflc_ir::op::{Lstm, Reduce, Scales};
-use tflc_ir::{DType, Graph, GraphId, Module, Node, Op, Origin, Tensor, ValueId};
+use tflc_ir::op::{Binary, Lstm, Reduce, Scales};
+use tflc_ir::{DType, Graph, GraphId, Module, Node, NodeId, Op, Origin, Tensor, ValueId};
 
 /// Ends the name of a node whose channels are no longer on the original model's scale.
 pub const EQUALIZED: &str = "/equalized";
+
+/// Part of the name of a node whose result is rotated, for dense layers with rotated weights.
+pub const ROTATED: &str = "/rotated";
 
 /// Whether callers outside the model run this graph.
 pub(crate) fn is_entry(module: &Module, id: GraphId) -> bool {
@@ -90,6 +93,18 @@ pub fn is_weighted(op: &Op) -> bool {
 /// Whether an operator is a reduction of this kind.
 pub(crate) fn is_reduction(op: &Op, wanted: Reduce) -> bool {
     matches!(op, Op::Reduce { kind, .. } if *kind == wanted)
+}
+
+/// Whether a value is `maximum(reduce_max(x), constant)`, by which token scaling divides `x`.
+pub(crate) fn is_row_peak(graph: &Graph, value: ValueId) -> bool {
+    let Some(maximum) = graph.producer(value) else {
+        return false;
+    };
+    maximum.op == Binary::Maximum.into()
+        && graph.constant(maximum.inputs[1]).is_some()
+        && graph
+            .producer(maximum.inputs[0])
+            .is_some_and(|peak| is_reduction(&peak.op, Reduce::Max))
 }
 
 /// Whether this operand must have the same scale and zero point as the results.
@@ -266,6 +281,33 @@ pub(crate) fn add_part(
     let origin = part_of(node, &op);
     let added = graph.apply(op, inputs, origin)?;
     Ok(graph.node(added).outputs[0])
+}
+
+/// Adds a node with this name, and returns its result.
+pub(crate) fn add_named(
+    graph: &mut Graph,
+    op: Op,
+    inputs: &[ValueId],
+    name: String,
+) -> crate::Result<ValueId> {
+    let added = graph.apply(op, inputs, Origin::new(name))?;
+    Ok(graph.node(added).outputs[0])
+}
+
+/// Adds a constant with the name of `original`.
+pub(crate) fn add_in_place_of(graph: &mut Graph, original: ValueId, tensor: Tensor) -> ValueId {
+    let constant = graph.add_constant(tensor);
+    if let Some(name) = graph.value(original).name.clone() {
+        graph.set_name(constant, name);
+    }
+    constant
+}
+
+/// Adds a name that tells `debug` and `diff` that a node's result is on another scale.
+pub(crate) fn mark_equalized(graph: &mut Graph, node: NodeId) {
+    let origin = &graph.node(node).origin;
+    let mark = Origin::new(format!("{}{EQUALIZED}", origin.name()));
+    graph.set_origin(node, origin.then(&mark));
 }
 
 /// Turns `node` into the last of its parts, so that its result keeps its id and its name.

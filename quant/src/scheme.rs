@@ -124,6 +124,9 @@ pub enum Reason {
     FasterInFloat,
     Dithered,
     Search,
+    Pooled,
+    Rotation,
+    Tied,
 }
 
 impl From<LimitKind> for Reason {
@@ -203,6 +206,9 @@ impl fmt::Display for Reason {
                 "the mean of several dithered runs is precise enough, and faster than 16x8"
             }
             Self::Search => "rounding would change which candidates a search keeps",
+            Self::Pooled => "the last layer needs more than 8 bits of what it averages",
+            Self::Rotation => "it spreads outliers over the channels before they are rounded",
+            Self::Tied => "an embedding table and the layer that shares it are stored once",
             Self::RowScales => {
                 "an embedding table can have a scale for each row only if its result is float"
             }

@@ -92,7 +92,9 @@ impl Summary {
     }
 
     fn add_node(&mut self, graph: &Graph, node: &Node, entry: &NodePlan) {
-        if is_weighted(&node.op) || !weight_operands(graph, node).is_empty() {
+        let has_weights = is_weighted(&node.op) || !weight_operands(graph, node).is_empty();
+        // A rotation is no layer of the user's model.
+        if has_weights && entry.reason != Some(Reason::Rotation) {
             let scheme = describe_scheme(graph, node, entry.scheme);
             *self.layers.entry(scheme).or_default() += 1;
         }

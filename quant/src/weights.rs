@@ -176,6 +176,7 @@ fn greatest_magnitude_bits(values: &[f32]) -> i32 {
 }
 
 /// Rounds a value within ±128, ties to even, in a way that vectorizes on every processor.
+#[inline]
 fn nearest(value: f32) -> i8 {
     // Floats of this size have a step of 1, so the sum's low bits are the rounded value.
     const SHIFT: f32 = 1.5 * (1 << 23) as f32;

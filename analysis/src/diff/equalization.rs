@@ -11,6 +11,7 @@ use super::change::{Detail, DetailKind};
 use super::{AFTER, BEFORE};
 use crate::debug::rescaling::{is_equalized, rescale};
 use tflc_quant::metrics::{Closeness, brief, real};
+use tflc_quant::roles::ROTATED;
 
 /// Equalization that one of two layers has and the other lacks, or has with other factors.
 pub struct Equalization {
@@ -21,7 +22,7 @@ pub struct Equalization {
 struct WeightChange {
     description: String,
     /// The size of the change that the factors do not explain, divided by the size of the weights.
-    relative_residual: f64,
+    relative_residual: Option<f64>,
 }
 
 impl Equalization {
@@ -33,6 +34,13 @@ impl Equalization {
         };
         if !was_equalized && !is_now_equalized {
             return None;
+        }
+        if is_rotated(graphs[BEFORE], nodes[BEFORE]) != is_rotated(graphs[AFTER], nodes[AFTER]) {
+            let weights = Some(WeightChange {
+                description: "rotated in one model, so they cannot be compared one by one".into(),
+                relative_residual: None,
+            });
+            return Some(Self { weights });
         }
         let before = dequantized_operand(graphs[BEFORE], nodes[BEFORE], weights)?;
         let after = dequantized_operand(graphs[AFTER], nodes[AFTER], weights)?;
@@ -53,7 +61,7 @@ impl Equalization {
         Some(Self {
             weights: Some(WeightChange {
                 description,
-                relative_residual,
+                relative_residual: Some(relative_residual),
             }),
         })
     }
@@ -65,12 +73,17 @@ impl Equalization {
             && let Some(weights) = &self.weights
         {
             detail.description = weights.description.clone();
-            detail.relative_change = Some(weights.relative_residual);
+            detail.relative_change = weights.relative_residual;
         } else {
             detail.description = "rescaled or shifted by equalization".into();
             detail.relative_change = Some(0.0);
         }
     }
+}
+
+fn is_rotated(graph: &Graph, layer: &Node) -> bool {
+    let producer = graph.producer(layer.inputs[0]);
+    producer.is_some_and(|node| node.origin.name().contains(ROTATED))
 }
 
 /// The real values of an operand that is a constant.

@@ -38,6 +38,10 @@ impl ModuleNode {
     pub(crate) fn new(graph: GraphId, node: NodeId) -> Self {
         Self { graph, node }
     }
+
+    pub(crate) fn get(self, module: &Module) -> &Node {
+        module.graph(self.graph).node(self.node)
+    }
 }
 
 /// Where in its graph a value enters a boundary.

@@ -1,24 +1,43 @@
 //! One way to quantize a job: a float model that computes the same as the job's, and a plan for it.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
 
 use tflc_ir::Module;
 
+use super::recorded::single_pass::LayerPatches;
 use super::settings::Settings;
 use crate::boundary::{ModuleNode, ModuleValue};
+use crate::job::Job;
 use crate::plan::Plan;
-use crate::{Range, Statistics};
+use crate::validate::Split;
+use crate::{Range, Result, Statistics};
 
 /// The ways to quantize a job that the self-check may start from.
 pub struct Candidates {
     pub best: Candidate,
-    /// The candidate without any method, unless that is the best one or the fallback is off.
-    pub plain: Option<Candidate>,
+    /// Whether the fallback has preferred the best one to the candidate without any method.
+    pub(super) has_beaten_plain: bool,
+    plain: OnceLock<Candidate>,
 }
 
 impl Candidates {
     pub(super) fn only(best: Candidate) -> Self {
-        Self { best, plain: None }
+        Self {
+            best,
+            has_beaten_plain: false,
+            plain: OnceLock::new(),
+        }
+    }
+
+    /// The candidate without any method, unless that is the best one or the fallback is off. Few
+    /// conversions need it, so it is calibrated only now.
+    pub fn plain(&self, job: &Job, split: &Split) -> Result<Option<&Candidate>> {
+        if self.has_beaten_plain && self.plain.get().is_none() {
+            let plain = Candidate::plain(job, split, &self.best.settings)?;
+            return Ok(Some(self.plain.get_or_init(|| plain)));
+        }
+        Ok(self.plain.get())
     }
 }
 
@@ -32,6 +51,9 @@ pub struct Candidate {
     pub(super) settings: Settings,
     /// The layers that keep 8-bit weights in a 4-bit mode.
     pub(super) eight_bit_layers: Vec<ModuleNode>,
+    pub(super) dithered_heads: Vec<ModuleNode>,
+    /// The small dense layers that rotate the input of others, and stay in float.
+    pub(super) rotations: Vec<ModuleNode>,
     /// For some equalized values, the limits beyond which their users cannot tell values apart.
     pub(super) range_limits: Vec<(ModuleValue, Range)>,
     pub(super) is_equalized: bool,
@@ -60,6 +82,9 @@ pub struct SplitStatistics {
     pub all: Arc<Statistics>,
     /// Those of the calibration split. Ranges from these show what happens to unseen data.
     pub calibration: Arc<Statistics>,
+    held_out: Option<Arc<Statistics>>,
+    /// Patches of the layers' inputs, if calibration has recorded them.
+    pub(super) patches: Option<Arc<LayerPatches>>,
 }
 
 impl SplitStatistics {
@@ -67,19 +92,44 @@ impl SplitStatistics {
         Self {
             all: statistics.clone(),
             calibration: statistics,
+            held_out: None,
+            patches: None,
         }
     }
 
-    pub fn new(calibration: Statistics, validation: &Statistics) -> Self {
+    pub fn new(calibration: Statistics, held_out: Statistics) -> Self {
+        if held_out.samples() == 0 {
+            return Self::without_split(Arc::new(calibration));
+        }
         let mut all = calibration.clone();
-        all.extend(validation);
+        all.extend(&held_out);
         Self {
             all: Arc::new(all),
             calibration: Arc::new(calibration),
+            held_out: Some(Arc::new(held_out)),
+            patches: None,
         }
     }
 
     pub fn is_split(&self) -> bool {
-        !Arc::ptr_eq(&self.all, &self.calibration)
+        self.held_out.is_some()
+    }
+
+    /// The statistics of the same model with these factors on the channels of some values.
+    pub(super) fn scaled(&self, factors: HashMap<ModuleValue, Vec<f32>>) -> Self {
+        let mut calibration = Statistics::clone(&self.calibration);
+        let mut held_out = self.held_out.as_deref().cloned().unwrap_or_default();
+        for (&value, factors) in &factors {
+            calibration.scale(value, factors);
+            if self.is_split() {
+                held_out.scale(value, factors);
+            }
+        }
+        let mut scaled = Self::new(calibration, held_out);
+        if let Some(mut patches) = self.patches.as_deref().cloned() {
+            patches.factors = factors;
+            scaled.patches = Some(Arc::new(patches));
+        }
+        scaled
     }
 }

@@ -18,6 +18,9 @@ use crate::validate::{Split, Validator};
 
 /// A smaller gain on so few samples is chance.
 const MIN_GAIN_DB: f64 = 0.1;
+/// A slow model is first compared on this many samples, which is enough to show a clear gain.
+const QUICK_SAMPLES: usize = 4;
+const CLEAR_GAIN_DB: f64 = 3.0;
 /// A loop in 16 bits runs slower than in float, so it is tried only under this SQNR, and has to
 /// gain much.
 const TRY_INT16_LOOPS_UNDER_DB: f64 = 24.0;
@@ -58,14 +61,23 @@ pub fn choose(
     split: &Split,
     validator: &Validator,
 ) -> Result<Candidates> {
-    let plain = runner.plain(&all)?;
-    let mut best = Trial::new(plain.clone(), runner, validator)?;
-    let plain_db = best.sqnr_db;
-    if plain_db >= EXACT_DB {
-        return Ok(Candidates::only(plain));
+    let mut with_all = None;
+    if let Some(quick) = quick_validator(runner, &all, validator)? {
+        let plain_db = Trial::new(runner.plain(&all)?, runner, &quick)?.sqnr_db;
+        let trial = Trial::new(runner.run(&all)?, runner, &quick)?;
+        if trial.sqnr_db >= plain_db + CLEAR_GAIN_DB {
+            return Ok(winner(trial, plain_db, None, split, &quick));
+        }
+        with_all = Some(trial.candidate);
     }
 
-    let mut chosen = try_choices(runner, all, validator, &mut best)?;
+    let mut best = Trial::new(runner.plain(&all)?, runner, validator)?;
+    let plain_db = best.sqnr_db;
+    if plain_db >= EXACT_DB {
+        return Ok(Candidates::only(writable(best.candidate, runner, split)?));
+    }
+
+    let mut chosen = try_choices(runner, all, with_all, validator, &mut best)?;
     if all.may_try_int16_loops && best.sqnr_db < TRY_INT16_LOOPS_UNDER_DB {
         let mut choice = chosen.unwrap_or(Choice {
             settings: all,
@@ -86,23 +98,58 @@ pub fn choose(
         best = dithered_if_good(best, runner, validator)?;
     }
 
+    if let Some(choice) = chosen {
+        return Ok(winner(best, plain_db, choice.dropped, split, validator));
+    }
+    let mut plain = writable(best.candidate, runner, split)?;
     let samples = split.describe(validator.samples().len());
-    let note = match chosen {
-        Some(choice) => format!(
-            "{} on {samples}, against {} at --effort low{}",
-            decibels(best.sqnr_db),
-            decibels(plain_db),
-            remark(choice.dropped)
-        ),
-        None => format!(
-            "quantized as at --effort low, because the methods that ran did no better on {samples}"
-        ),
-    };
-    best.candidate.plan.notes.push(note);
-    Ok(Candidates {
-        best: best.candidate,
-        plain: chosen.map(|_| plain),
-    })
+    plain.plan.notes.push(format!(
+        "quantized as at --effort low, because the methods that ran did no better on {samples}"
+    ));
+    Ok(Candidates::only(plain))
+}
+
+/// A validator on fewer samples, for a model that is slow to run and has no loop to try things on.
+fn quick_validator<'a>(
+    runner: &Runner,
+    settings: &Settings,
+    validator: &Validator<'a>,
+) -> Result<Option<Validator<'a>>> {
+    let module = &runner.job.module;
+    let samples = validator.samples();
+    let is_slow = samples.affordable(module)? < samples.len();
+    let is_simple = recurrent_bodies(module).is_empty() && !module.keeps_state();
+    let is_worthwhile =
+        is_slow && is_simple && samples.len() > QUICK_SAMPLES && !settings.is_high_effort();
+    Ok(is_worthwhile.then(|| validator.restricted_to(&samples.at_most(QUICK_SAMPLES))))
+}
+
+/// The outcome if a trial has beaten plain quantization.
+fn winner(
+    mut trial: Trial,
+    plain_db: f64,
+    dropped: Option<FallbackStep>,
+    split: &Split,
+    validator: &Validator,
+) -> Candidates {
+    trial.candidate.plan.notes.push(format!(
+        "{} on {}, against {} at --effort low{}",
+        decibels(trial.sqnr_db),
+        split.describe(validator.samples().len()),
+        decibels(plain_db),
+        remark(dropped)
+    ));
+    let mut candidates = Candidates::only(trial.candidate);
+    candidates.has_beaten_plain = true;
+    candidates
+}
+
+/// The plain candidate with ranges from all samples.
+fn writable(plain: Candidate, runner: &Runner, split: &Split) -> Result<Candidate> {
+    if runner.is_preview() {
+        return Candidate::plain(runner.job, split, &plain.settings);
+    }
+    Ok(plain)
 }
 
 /// In a loop, a corrected bias acts in every step, but it is measured on the mean step of the float
@@ -140,10 +187,12 @@ fn dithered_if_good(trial: Trial, runner: &Runner, validator: &Validator) -> Res
     }
 }
 
-/// Replaces `best` with the first choice that beats it, and returns that choice.
+/// Replaces `best` with the first choice that beats it, and returns that choice. `with_all` is the
+/// candidate with all methods, if that has been made already.
 fn try_choices(
     runner: &Runner,
     all: Settings,
+    mut with_all: Option<Candidate>,
     validator: &Validator,
     best: &mut Trial,
 ) -> Result<Option<Choice>> {
@@ -154,7 +203,11 @@ fn try_choices(
         if equivalent_to_last == Some(settings) {
             continue;
         }
-        let trial = Trial::new(runner.run(&settings)?, runner, validator)?;
+        let candidate = match with_all.take() {
+            Some(candidate) => candidate,
+            None => runner.run(&settings)?,
+        };
+        let trial = Trial::new(candidate, runner, validator)?;
         // If equalization found nothing to do, dropping it would give the same model again.
         equivalent_to_last =
             (!trial.candidate.is_equalized).then(|| without(settings, FallbackStep::Equalization));

@@ -9,14 +9,17 @@
 //! 4. The layerwise optimization of weights, if a method [takes part](Pass::is_layerwise) in it
 //! 5. [`Pass::edit_weights`]
 
-use tflc_ir::{Module, ValueId};
+use std::collections::HashMap;
+
+use tflc_ir::Module;
 
 use super::candidate::Candidate;
 use super::settings::Settings;
+use crate::boundary::ModuleValue;
 use crate::job::Job;
 use crate::plan::Plan;
 use crate::validate::Subset;
-use crate::{Range, Result, Statistics};
+use crate::{Result, Statistics};
 
 pub trait Pass: Sync {
     /// Whether the method runs if the recipe does not mention it.
@@ -44,7 +47,7 @@ pub trait Pass: Sync {
     }
 
     /// Whether [`edit_ranges`](Self::edit_ranges) needs histograms in the statistics.
-    fn needs_histograms(&self) -> bool {
+    fn needs_histograms(&self, _settings: &Settings) -> bool {
         false
     }
 
@@ -83,6 +86,8 @@ pub enum Need {
     /// ranges and the weights together, and any change would undo that.
     PostTraining,
     IntegerActivations,
+    /// Some layers quantize their float input on each run.
+    DynamicRange,
     /// The mode has integer activations or 4-bit weights. Other modes lose too little to bother.
     LossyMode,
     /// The weights are symmetric. A plan cannot hold chosen values for uint8 weights.
@@ -107,8 +112,8 @@ pub enum FallbackStep {
 /// What a pass has done to the values of the float model, which tells what to calibrate again.
 pub enum ModelChange {
     None,
-    /// Only these values of the entry graph have changed, and these are their new ranges.
-    KnownRanges(Vec<(ValueId, Range)>),
+    /// Only these values have changed, each by a positive factor on each of its channels.
+    Scaled(HashMap<ModuleValue, Vec<f32>>),
     Unknown,
 }
 

@@ -3,20 +3,20 @@
 //! A [`Runner`] prepares and calibrates the float model once. It can then make any number of
 //! candidates from it, each with other settings.
 
-use std::sync::Arc;
-
-use tflc_ir::{Module, ValueId};
+use tflc_ir::{Module, Tensor};
 use tflc_runtime::Samples;
 
 use super::candidate::{Candidate, SplitStatistics};
 use super::pass::{Context, ModelChange};
+use super::recorded::single_pass::Requests;
 use super::settings::Settings;
 use super::support::simulate::is_stateless;
+use super::survey::Survey;
 use super::{passes, weight_optimization};
+use crate::Result;
 use crate::job::Job;
 use crate::statistics::Detail;
 use crate::validate::{Split, Subset};
-use crate::{Range, Result, Statistics, entry};
 
 pub struct Runner<'a> {
     pub job: &'a Job<'a>,
@@ -26,12 +26,17 @@ pub struct Runner<'a> {
     notes: Vec<String>,
     /// The statistics of the values of both the job's module and the prepared one.
     statistics: Option<SplitStatistics>,
+    /// Those statistics are from some of the samples, so no written model may have their ranges.
+    is_preview: bool,
+    /// The outputs of the job's module for the measured samples, if calibration has run that.
+    pub outputs: Option<Vec<Vec<Tensor>>>,
 }
 
 impl<'a> Runner<'a> {
     pub fn new(
         job: &'a Job<'a>,
         split: Option<&'a Split<'a>>,
+        measured: Option<&Subset>,
         settings: &Settings,
     ) -> Result<Self> {
         let mut runner = Self {
@@ -40,32 +45,56 @@ impl<'a> Runner<'a> {
             prepared: job.module.clone(),
             notes: Vec::new(),
             statistics: job.statistics.clone().map(SplitStatistics::without_split),
+            is_preview: false,
+            outputs: None,
         };
-        if !job.recipe.needs_ranges() {
-            return Ok(runner);
-        }
-        let Some(split) = split else {
-            return Ok(runner);
-        };
-        if settings.has_methods() {
-            runner.prepare_and_calibrate(split, settings)?;
-        } else {
-            let all = split.calibration.union(&split.validation);
-            let statistics = runner.calibrate(&job.module, &all, &|_| Detail::Ranges)?;
-            runner.statistics = Some(SplitStatistics::without_split(Arc::new(statistics)));
+        if let Some(split) = split
+            && job.recipe.needs_ranges()
+        {
+            runner.prepare_and_calibrate(split, measured, settings)?;
         }
         Ok(runner)
     }
 
-    fn prepare_and_calibrate(&mut self, split: &Split, settings: &Settings) -> Result<()> {
+    fn prepare_and_calibrate(
+        &mut self,
+        split: &Split,
+        measured: Option<&Subset>,
+        settings: &Settings,
+    ) -> Result<()> {
         for pass in passes::enabled(settings) {
             let note = pass.prepare_model(self.job, &mut self.prepared)?;
             self.notes.extend(note);
         }
-        let calibration =
-            self.calibrate(&self.prepared, &split.calibration, &|_| Detail::Channels)?;
-        self.statistics = Some(self.add_validation(&self.prepared, calibration, split)?);
-        if !self.notes.is_empty() {
+        let is_changed = !self.notes.is_empty();
+        let detail = if settings.has_methods() {
+            Detail::Channels
+        } else {
+            Detail::Ranges
+        };
+        let preview = split.calibration.at_most(settings.preview_samples());
+        self.is_preview = preview.len() < split.calibration.len() && is_stateless(&self.prepared);
+        let mut survey = Survey {
+            module: &self.prepared,
+            calibration: &split.calibration,
+            held_out: &split.held_out(),
+            detail: &|_| detail,
+            patches: Requests::default(),
+            measured: None,
+        };
+        let none = preview.first(0);
+        if self.is_preview {
+            survey.calibration = &preview;
+            survey.held_out = &none;
+        } else if !is_changed {
+            survey.patches = patch_requests(&self.prepared, split, settings)?;
+            // The self-check must not take a rewritten model's word for the outputs.
+            survey.measured = measured;
+        }
+        let findings = survey.run(self.job.progress)?;
+        self.outputs = survey.measured.map(|_| findings.outputs);
+        self.statistics = Some(findings.statistics);
+        if is_changed {
             // The statistics cover both forms by now, so the replaced nodes can go.
             for graph in &mut self.prepared.graphs {
                 graph.prune();
@@ -74,15 +103,16 @@ impl<'a> Runner<'a> {
         Ok(())
     }
 
-    /// The candidate of `--effort low`, to which no method is applied.
+    /// The candidate of `--effort low`, to which no method is applied. It serves only for
+    /// comparisons if the runner [has a preview](Self::is_preview).
     pub fn plain(&self, settings: &Settings) -> Result<Candidate> {
         let module = self.job.module.clone();
-        Candidate::new(
-            self.job,
-            module,
-            self.statistics.clone(),
-            settings.for_plain_plans(),
-        )
+        let settings = settings.for_plain_plans();
+        Candidate::new(self.job, module, self.statistics.clone(), settings)
+    }
+
+    pub fn is_preview(&self) -> bool {
+        self.is_preview
     }
 
     /// The candidate that the enabled methods give.
@@ -91,7 +121,10 @@ impl<'a> Runner<'a> {
         let mut candidate = Candidate::new(self.job, module, self.statistics.clone(), *settings)?;
         candidate.plan.notes.clone_from(&self.notes);
         // Editing the model changes its ranges, and weights are optimized for the final ranges.
-        self.edit_model(&mut candidate)?;
+        let change = self.edit_model(&mut candidate)?;
+        if let Some(split) = self.split {
+            self.update_statistics(&mut candidate, change, split)?;
+        }
         let mut plan = candidate.plan.clone();
         candidate.edit_ranges(&mut plan, candidate.all_statistics());
         candidate.plan = plan;
@@ -99,54 +132,84 @@ impl<'a> Runner<'a> {
         Ok(candidate)
     }
 
-    fn edit_model(&self, candidate: &mut Candidate) -> Result<()> {
-        let passes = passes::enabled(&candidate.settings);
+    fn edit_model(&self, candidate: &mut Candidate) -> Result<ModelChange> {
         let context = Context {
             job: self.job,
             samples: self.split.map(|split| &split.calibration),
         };
         let mut change = ModelChange::None;
-        for pass in &passes {
+        for pass in passes::enabled(&candidate.settings) {
             change = change.then(pass.edit_model(&context, candidate)?);
         }
+        Ok(change)
+    }
 
-        let needs_histograms = passes.iter().any(|pass| pass.needs_histograms());
-        if matches!(change, ModelChange::None) && !needs_histograms {
+    /// Makes a candidate's statistics those of its edited model, on all samples.
+    fn update_statistics(
+        &self,
+        candidate: &mut Candidate,
+        change: ModelChange,
+        split: &Split,
+    ) -> Result<()> {
+        let Some(before) = &candidate.statistics else {
             return Ok(());
+        };
+        let settings = candidate.settings;
+        let mut passes = passes::enabled(&settings).into_iter();
+        let needs_histograms = passes.any(|pass| pass.needs_histograms(&settings));
+        let is_enough = !self.is_preview && !needs_histograms;
+        let statistics = match change {
+            ModelChange::None if is_enough => return Ok(()),
+            ModelChange::Scaled(factors) if is_enough => before.scaled(factors),
+            _ => self.calibrate_again(&candidate.module, split, &settings, needs_histograms)?,
+        };
+        candidate.statistics = Some(statistics);
+        candidate.replan(self.job)
+    }
+
+    fn calibrate_again(
+        &self,
+        module: &Module,
+        split: &Split,
+        settings: &Settings,
+        needs_histograms: bool,
+    ) -> Result<SplitStatistics> {
+        let detailed = split.calibration.at_most(settings.clipping_samples());
+        let mut detail = Detail::Ranges;
+        if needs_histograms {
+            detail = Detail::Histograms;
+        } else if settings.on.activation_clipping {
+            detail = Detail::Channels;
         }
-        if let Some(split) = self.split
-            && let Some(before) = &candidate.statistics
-        {
-            let count = if needs_histograms {
-                candidate.settings.histogram_samples()
-            } else {
-                0
-            };
-            let with_histograms = split.calibration.at_most(count);
-            let module = &candidate.module;
-            let calibration = match known_ranges(module, change) {
-                Some(ranges) => {
-                    self.update(module, &before.calibration, ranges, &with_histograms)?
+        let survey = Survey {
+            module,
+            calibration: &split.calibration,
+            held_out: &split.held_out(),
+            detail: &|index| {
+                if detailed.contains(index) {
+                    detail
+                } else {
+                    Detail::Ranges
                 }
-                None => self.calibrate_again(module, &split.calibration, &with_histograms)?,
-            };
-            candidate.statistics = Some(self.add_validation(module, calibration, split)?);
-            candidate.replan(self.job)?;
-        }
-        Ok(())
+            },
+            patches: patch_requests(module, split, settings)?,
+            measured: None,
+        };
+        Ok(survey.run(self.job.progress)?.statistics)
     }
 
     fn edit_weights(&self, candidate: &mut Candidate) -> Result<()> {
         let settings = candidate.settings;
-        let passes = passes::enabled(&settings);
         if let Some(split) = self.split
-            && settings.can_run_layerwise
-            && passes.iter().any(|pass| pass.is_layerwise())
+            && optimizes_layers(&settings)
         {
+            let statistics = candidate.statistics.as_mut();
+            let patches = statistics.and_then(|statistics| statistics.patches.take());
             let done = weight_optimization::run(
                 &mut candidate.plan,
                 &candidate.module,
                 &split.calibration,
+                patches.as_deref(),
                 &settings,
                 self.job.progress,
             )?;
@@ -155,87 +218,31 @@ impl<'a> Runner<'a> {
                 done.layers,
             );
         }
-        for pass in passes {
+        for pass in passes::enabled(&settings) {
             pass.edit_weights(&candidate.module, &mut candidate.plan)?;
         }
         Ok(())
     }
-
-    /// Gathers statistics. `detail` gets the index of a sample among all samples.
-    fn calibrate(
-        &self,
-        module: &Module,
-        samples: &Subset,
-        detail: &(dyn Fn(usize) -> Detail + Sync),
-    ) -> Result<Statistics> {
-        Statistics::gather(
-            module,
-            samples,
-            &|position| detail(samples.index(position)),
-            self.job.progress,
-        )
-        .map_err(|error| error.with_sample_index(|position| samples.index(position)))
-    }
-
-    fn calibrate_again(
-        &self,
-        module: &Module,
-        samples: &Subset,
-        with_histograms: &Subset,
-    ) -> Result<Statistics> {
-        self.calibrate(module, samples, &|index| {
-            if with_histograms.contains(index) {
-                Detail::Histograms
-            } else {
-                Detail::Ranges
-            }
-        })
-    }
-
-    /// Writes known ranges into earlier statistics, and runs only the samples for the histograms.
-    fn update(
-        &self,
-        module: &Module,
-        before: &Statistics,
-        ranges: Vec<(ValueId, Range)>,
-        with_histograms: &Subset,
-    ) -> Result<Statistics> {
-        let mut statistics = before.clone();
-        for (value, range) in ranges {
-            statistics.set_range(entry(module), value, range);
-        }
-        if !with_histograms.is_empty() {
-            statistics.revisit(&self.calibrate(module, with_histograms, &|_| Detail::Histograms)?);
-        }
-        Ok(statistics)
-    }
-
-    /// Adds the ranges of the validation split to the statistics of the calibration split.
-    fn add_validation(
-        &self,
-        module: &Module,
-        calibration: Statistics,
-        split: &Split,
-    ) -> Result<SplitStatistics> {
-        if !split.is_held_out() {
-            return Ok(SplitStatistics::without_split(Arc::new(calibration)));
-        }
-        let validation = self.calibrate(module, &split.held_out(), &|_| Detail::Ranges)?;
-        Ok(SplitStatistics::new(calibration, &validation))
-    }
 }
 
-/// The new range of every changed value, if a run over all samples is not needed to find them.
-fn known_ranges(module: &Module, change: ModelChange) -> Option<Vec<(ValueId, Range)>> {
-    // A model with state gives other values on a subset of its samples.
-    if !is_stateless(module) {
-        return None;
+fn optimizes_layers(settings: &Settings) -> bool {
+    let mut passes = passes::enabled(settings).into_iter();
+    settings.can_run_layerwise && passes.any(|pass| pass.is_layerwise())
+}
+
+/// The patches that calibration is to record. There are none if the layerwise optimization is to
+/// run, which does better where it can afford enough samples.
+fn patch_requests(module: &Module, split: &Split, settings: &Settings) -> Result<Requests> {
+    let is_wanted = optimizes_layers(settings) && settings.may_record_patches();
+    if !is_wanted || !is_stateless(module) {
+        return Ok(Requests::default());
     }
-    match change {
-        ModelChange::None => Some(Vec::new()),
-        ModelChange::KnownRanges(ranges) => Some(ranges),
-        ModelChange::Unknown => None,
+    let wanted = settings.layerwise_samples(false);
+    let is_cheap = split.calibration.affordable(module)? >= wanted;
+    if is_cheap || split.calibration.len() <= wanted {
+        return Ok(Requests::default());
     }
+    Ok(Requests::for_layers(module, settings))
 }
 
 #[cfg(test)]
@@ -280,7 +287,7 @@ mod tests {
         .unwrap();
         let split = Split::new(&samples, &job.module);
         let settings = requested_settings(&recipe, &job.module);
-        let runner = Runner::new(&job, Some(&split), &settings).unwrap();
+        let runner = Runner::new(&job, Some(&split), None, &settings).unwrap();
         let candidate = runner.run(&settings).unwrap();
 
         assert_eq!(candidate.plan[GraphId::MAIN][x].range.max, 10.0);

@@ -27,6 +27,7 @@ pub fn requested_settings(recipe: &Recipe, module: &Module) -> Settings {
         on: Switches::default(),
         effort: recipe.effort,
         has_normalization: transformers::has_normalization(module),
+        has_four_bit_weights: recipe.has_four_bit_weights(),
         percentile: table.percentile,
         headroom: table.activation_clipping.unwrap_or(is_normal),
         fallback: table.fallback.unwrap_or(is_normal),
@@ -35,6 +36,7 @@ pub fn requested_settings(recipe: &Recipe, module: &Module) -> Settings {
             && is_normal
             && !recurrent_bodies(module).is_empty(),
         can_run_layerwise: true,
+        has_recorded_patches: false,
     };
     let table = table.with_implied_switches();
     for method in METHODS {
@@ -114,6 +116,7 @@ fn is_met(need: Need, job: &Job, settings: &Settings) -> bool {
     match need {
         Need::PostTraining => !job.trained.any,
         Need::IntegerActivations => recipe.needs_ranges(),
+        Need::DynamicRange => recipe.has_dynamic_range_layers(),
         Need::LossyMode => recipe.needs_ranges() || recipe.has_four_bit_weights(),
         Need::SymmetricWeights => {
             recipe.mode != Some(Mode::Uint8) || recipe.rules.iter().any(|rule| rule.mode.is_some())
@@ -130,6 +133,7 @@ fn cause(unmet: Need) -> &'static str {
     match unmet {
         Need::PostTraining => "the model has QAT ranges, which are kept as trained",
         Need::IntegerActivations => "this mode leaves activations in float",
+        Need::DynamicRange => "this mode has no dynamic-range layers",
         Need::LossyMode => "this mode only rounds weights to nearest",
         Need::SymmetricWeights => "uint8 weights are always rounded to nearest",
         Need::Samples => "there are no samples from --calibration",

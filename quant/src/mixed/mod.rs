@@ -41,7 +41,7 @@ pub fn search(
         ..goal.clone()
     };
     let mut job = Job::new(module.clone(), &int8, calibration, progress)?;
-    let statistics = Statistics::gather(&job.module, samples, &|_| Detail::Ranges, progress)?;
+    let statistics = Statistics::gather(&job.module, samples, Detail::Ranges, progress)?;
     job.statistics = Some(Arc::new(statistics));
 
     let settings = requested_settings(goal, module);

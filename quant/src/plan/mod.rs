@@ -14,6 +14,7 @@ mod precision;
 mod qat;
 mod ranges;
 mod schemes;
+mod ties;
 
 pub use crate::scheme::{Reason, Scheme};
 pub(crate) use ranges::LOG_SOFTMAX_DEPTH;
@@ -64,6 +65,9 @@ pub struct NodePlan {
     pub is_recorded: bool,
     /// Replaces the bias of a convolution or dense layer, or gives it one.
     pub bias: Option<Vec<f32>>,
+    /// That bias as it was when it made up only for the layer's own `weights`. GPTQ counts on this
+    /// much, whatever precision the other layers have.
+    pub bias_for_weights: Option<Vec<f32>>,
     /// Makes a convolution or dense layer compute each output channel on its own scale. Float
     /// operators then restore the values.
     pub channel_scaling: Option<Arc<ChannelScaling>>,
@@ -180,8 +184,10 @@ impl Plan {
         qat: &QatParams,
         statistics: Option<&Statistics>,
     ) -> Result<Self> {
-        let mut plan = Self::empty(module, recipe);
-        schemes::assign(&mut plan, module, recipe, qat)?;
+        let mut plan = Self::without_ranges(module, recipe, qat)?;
+        if !qat.any {
+            ties::follow_layers(&mut plan, module);
+        }
         if recipe.needs_ranges() {
             ranges::assign(&mut plan, module, recipe, statistics);
             if !recipe.follows_source {
@@ -196,6 +202,17 @@ impl Plan {
             biases::clamp_saturating(&mut plan, module);
         }
         qat::keep_weight_scales(&mut plan, module, qat)?;
+        Ok(plan)
+    }
+
+    /// The plan with the schemes that the recipe asks for, and only the ranges of its rules.
+    pub(crate) fn without_ranges(
+        module: &Module,
+        recipe: &Recipe,
+        qat: &QatParams,
+    ) -> Result<Self> {
+        let mut plan = Self::empty(module, recipe);
+        schemes::assign(&mut plan, module, recipe, qat)?;
         Ok(plan)
     }
 

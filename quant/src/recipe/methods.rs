@@ -11,11 +11,16 @@ macro_rules! method_list {
     ($generate:ident) => {
         $generate! {
             "transformers" transformers => transformers::Transformers,
+            "token-scaling" token_scaling => token_scaling::TokenScaling,
+            "vocabulary" vocabulary => vocabulary::Vocabulary,
+            "rotation" rotation => rotation::Rotation,
             "sensitive-layers" sensitive_layers => sensitive_layers::SensitiveLayers,
             "wide-loops" wide_loops => int16_loops::Int16Loops,
+            "head-dithering" head_dithering => head_dithering::HeadDithering,
             "equalization" equalization => equalization::Equalization,
             "attention-splitting" attention_splitting => attention_splitting::AttentionSplitting,
             "activation-clipping" activation_clipping => activation_clipping::ActivationClipping,
+            "exact-sums" exact_sums => exact_sums::ExactSums,
             "weight-clipping" weight_clipping => weight_clipping::WeightClipping,
             "rounding" rounding => gptq::Gptq,
             "drift-correction" drift_correction => drift_correction::DriftCorrection,

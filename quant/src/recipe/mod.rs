@@ -81,6 +81,12 @@ impl Recipe {
             || self.rules.iter().any(|rule| rule.weight_bits == Some(4))
     }
 
+    /// Whether all activations stay float, and some layers are to quantize theirs on each run.
+    pub(crate) fn has_dynamic_range_layers(&self) -> bool {
+        let mut schemes = self.modes().map(Mode::scheme);
+        !self.needs_ranges() && schemes.any(|scheme| matches!(scheme, Scheme::Dynamic(_)))
+    }
+
     /// The SQNR that the user has asked for, unless there is none or it is `none`.
     pub(crate) fn wanted_sqnr(&self) -> Option<f64> {
         self.min_sqnr.filter(|&db| db != NO_FLOOR)

@@ -82,7 +82,7 @@ pub(crate) fn run<'a>(
     // The methods were compared on ruined models, so what they did may be harmful once precision is
     // raised.
     if raised.db() < floor_db
-        && let Some(plain) = &candidates.plain
+        && let Some(plain) = candidates.plain(job, split)?
     {
         let mut plain_search = Search::new(job, plain, validator);
         let plain_raised = rescue(&mut plain_search, floor_db, split)?;

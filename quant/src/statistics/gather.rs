@@ -5,83 +5,86 @@
 
 use super::observed::{Detail, Probes};
 use super::{Entry, Observed, Statistics};
-use crate::roles::Postprocessing;
+use crate::roles::{Postprocessing, is_weighted, users};
 use crate::value_map::ValueMap;
 use crate::{Progress, QuantError, Result, graph_of_sample, report};
-use tflc_ir::{DType, GraphId, Module, Op, Tensor, ValueId};
+use tflc_ir::op::{Binary, Unary};
+use tflc_ir::{DType, Graph, GraphId, Module, Node, Op, Tensor, ValueId};
 use tflc_runtime::{Kernels, Program, Samples, Session};
 
-const STAGE: &str = "calibrating";
+pub(crate) const CALIBRATING: &str = "calibrating";
 
 impl Statistics {
-    /// One pass over the samples, on all threads. `detail` says what to measure of each sample.
+    /// One pass over the samples, on all threads.
     pub(crate) fn gather(
         module: &Module,
         samples: &dyn Samples,
-        detail: &(dyn Fn(usize) -> Detail + Sync),
+        detail: Detail,
         progress: &Progress,
     ) -> Result<Self> {
         if samples.is_empty() {
             return Err(QuantError::NoSamples);
         }
-        report(progress, STAGE, 0, samples.len())?;
-        let program = Program::new(module, Kernels::Litert)?;
-        let observer = Observer {
-            module,
-            probes: module.graph_ids().map(|id| probes(module, id)).collect(),
-        };
+        report(progress, CALIBRATING, 0, samples.len())?;
+        let observer = Observer::new(module);
         let mut total = Table::new(module);
-        program.map_samples(
+        Program::new(module, Kernels::Litert)?.map_samples(
             samples,
             |session: &mut Session, sample: usize, inputs: Vec<Tensor>| {
-                let graph = graph_of_sample(module, samples, sample);
-                observer
-                    .measure(session, graph, inputs, detail(sample))
-                    .map_err(|cause| QuantError::Calibration { sample, cause })
+                let mut table = Table::new(module);
+                let entry = graph_of_sample(module, samples, sample);
+                session
+                    .run_observed(entry, inputs, &mut |graph, value, tensor| {
+                        observer.record(&mut table, graph, value, tensor, detail);
+                    })
+                    .map_err(|cause| QuantError::Calibration { sample, cause })?;
+                Ok(table)
             },
             |sample, table: Table| {
                 total.merge(table);
-                report(progress, STAGE, sample + 1, samples.len())
+                report(progress, CALIBRATING, sample + 1, samples.len())
             },
         )?;
-        Ok(Self {
-            samples: samples.len() as u64,
-            graphs: total.0.into_iter().map(reached_values).collect(),
-        })
+        Ok(total.into_statistics(samples.len()))
     }
 }
 
-struct Observer<'a> {
-    module: &'a Module,
-    /// For each graph, which of the costlier measurements each value needs.
-    probes: Vec<ValueMap<Probes>>,
-}
+/// Knows, for each graph, which of the costlier measurements each value needs.
+pub(crate) struct Observer(Vec<ValueMap<Probes>>);
 
-impl Observer<'_> {
-    fn measure(
+impl Observer {
+    pub(crate) fn new(module: &Module) -> Self {
+        Self(module.graph_ids().map(|id| probes(module, id)).collect())
+    }
+
+    pub(crate) fn record(
         &self,
-        session: &mut Session,
+        table: &mut Table,
         graph: GraphId,
-        inputs: Vec<Tensor>,
+        value: ValueId,
+        tensor: &Tensor,
         detail: Detail,
-    ) -> tflc_runtime::Result<Table> {
-        let mut table = Table::new(self.module);
-        session.run_observed(graph, inputs, &mut |graph, value, tensor| {
-            let mut probes = self.probes[graph.index()][value];
-            probes.detail = detail;
-            table.record(graph, value, tensor, probes);
-        })?;
-        Ok(table)
+    ) {
+        let mut probes = self.0[graph.index()][value];
+        probes.detail = detail;
+        table.record(graph, value, tensor, probes);
     }
 }
 
 /// Statistics by graph and value.
-struct Table(Vec<Vec<Option<Observed>>>);
+pub(crate) struct Table(Vec<Vec<Option<Observed>>>);
 
 impl Table {
-    fn new(module: &Module) -> Self {
+    pub(crate) fn new(module: &Module) -> Self {
         let graphs = module.graphs.iter();
         Self(graphs.map(|it| vec![None; it.value_slots()]).collect())
+    }
+
+    pub(crate) fn into_statistics(self, samples: usize) -> Statistics {
+        Statistics {
+            samples: samples as u64,
+            graphs: self.0.into_iter().map(reached_values).collect(),
+        }
     }
 
     /// Measures a tensor if it is real. A value in a loop is recorded once for each iteration.
@@ -95,7 +98,7 @@ impl Table {
         }
     }
 
-    fn merge(&mut self, other: Self) {
+    pub(crate) fn merge(&mut self, other: Self) {
         let others = other.0.into_iter().flatten();
         for (total, new) in self.0.iter_mut().flatten().zip(others) {
             if let Some(new) = new {
@@ -134,6 +137,28 @@ fn probes(module: &Module, id: GraphId) -> ValueMap<Probes> {
         if postprocessing.follows(graph, node) {
             probes[node.outputs[0]].channel_ranges = true;
         }
+        for &result in &node.outputs {
+            probes[result].ignores_channels = ignores_channels(graph, node, result);
+        }
     }
     probes
+}
+
+/// Whether a value is one of the many between a transformer's layers that are neither equalized nor
+/// clipped. Measuring their channels would take a tenth of the time.
+fn ignores_channels(graph: &Graph, producer: &Node, value: ValueId) -> bool {
+    let stops_factors = matches!(
+        producer.op,
+        Op::Binary(Binary::Mul | Binary::Div | Binary::SquaredDifference, _)
+            | Op::Unary(Unary::Square | Unary::Gelu | Unary::GeluTanh | Unary::Logistic)
+            | Op::Softmax { .. }
+            | Op::Transpose
+    );
+    let mut users = users(graph, value);
+    stops_factors
+        && !users.any(|user| match user.op {
+            Op::BatchMatMul { .. } => false,
+            Op::Concat { .. } => true,
+            _ => is_weighted(&user.op),
+        })
 }

@@ -8,15 +8,19 @@ mod gather;
 mod histogram;
 mod keys;
 mod observed;
+mod peaks;
 mod saved;
+mod totals;
 
 pub use channels::Channels;
+pub(crate) use gather::{CALIBRATING, Observer, Table};
 pub use histogram::Histogram;
 pub(crate) use observed::Detail;
 pub use observed::Observed;
+pub use peaks::Peaks;
 pub use saved::SavedStatistics;
 
-use crate::Range;
+use crate::boundary::ModuleValue;
 use tflc_ir::{GraphId, ValueId};
 
 /// What calibration saw in the values of one module.
@@ -49,28 +53,22 @@ impl Statistics {
         !Observations::of(Some(self), graph).0.is_empty()
     }
 
-    /// Gives a value that a sample reached another range, and forgets how it was distributed.
-    pub(crate) fn set_range(&mut self, graph: GraphId, value: ValueId, range: Range) {
-        let entries = &mut self.graphs[graph.index()];
-        if let Some(index) = position(entries, value) {
-            let observed = &mut entries[index].observed;
-            observed.finite = Some(range);
-            observed.histogram = None;
-            observed.channels = None;
-            observed.channel_ranges = None;
+    /// Gives the statistics that a value would have with a positive factor on each channel.
+    pub(crate) fn scale(&mut self, at: ModuleValue, factors: &[f32]) {
+        let entries = &mut self.graphs[at.graph.index()];
+        if let Some(index) = position(entries, at.value) {
+            entries[index].observed.scale(factors);
         }
     }
 
-    /// Adds the statistics of other samples.
+    /// Adds what other samples have shown, apart from their channels.
     pub(crate) fn extend(&mut self, others: &Self) {
         self.samples += others.samples;
-        self.revisit(others);
-    }
-
-    /// Adds the statistics of a second pass over some of the same samples.
-    pub(crate) fn revisit(&mut self, again: &Self) {
-        for (entries, others) in self.graphs.iter_mut().zip(&again.graphs) {
-            entries.extend_from_slice(others);
+        for (entries, others) in self.graphs.iter_mut().zip(&others.graphs) {
+            entries.extend(others.iter().map(|entry| Entry {
+                value: entry.value,
+                observed: entry.observed.without_channels(),
+            }));
             // The stable sort merges two sorted runs in linear time.
             entries.sort_by_key(|entry| entry.value);
             entries.dedup_by(|later, earlier| {

@@ -27,6 +27,8 @@ pub(crate) struct Probes {
     pub row_maxima: bool,
     /// The value is the result of a last layer, whose channels may have different units.
     pub channel_ranges: bool,
+    /// No method looks at the value's channels.
+    pub ignores_channels: bool,
 }
 
 /// Statistics of one value. Each merges exactly, in any order.
@@ -62,7 +64,7 @@ impl Observed {
     /// Measures one tensor, whose last axis has `row_length` elements.
     pub(crate) fn of(values: &[f32], row_length: usize, probes: Probes) -> Self {
         let mut observed = Self::default();
-        let range = if probes.detail == Detail::Channels {
+        let range = if probes.detail == Detail::Channels && !probes.ignores_channels {
             // The channels' extremes save a second pass.
             let channels = Channels::of(values, row_length);
             observed.channels.insert(channels).hull()
@@ -109,6 +111,32 @@ impl Observed {
         }
         if let Some(histogram) = &other.histogram {
             self.histogram.get_or_insert_default().merge(histogram);
+        }
+    }
+
+    /// Gives the statistics that the value would have with a positive factor on each channel.
+    pub(super) fn scale(&mut self, factors: &[f32]) {
+        self.histogram = None;
+        self.channel_ranges = None;
+        match &mut self.channels {
+            Some(channels) if channels.describes(factors.len()) => {
+                channels.scale(factors);
+                self.finite = Some(channels.hull());
+            }
+            // Any channel may have had the extremes.
+            _ => {
+                let greatest = Range::of(factors).max;
+                self.finite = self.finite.map(|range| range.scaled(greatest));
+            }
+        }
+    }
+
+    pub(super) fn without_channels(&self) -> Self {
+        Self {
+            histogram: self.histogram.clone(),
+            channel_ranges: self.channel_ranges.clone(),
+            channels: None,
+            ..*self
         }
     }
 
@@ -212,6 +240,7 @@ mod tests {
         detail: Detail::Histograms,
         row_maxima: true,
         channel_ranges: true,
+        ignores_channels: false,
     };
 
     #[test]

@@ -44,28 +44,40 @@ impl<'a> Validator<'a> {
         target: Target,
         progress: &'a Progress,
     ) -> Result<Self> {
+        let mut outputs = Vec::new();
+        Program::new(float, Kernels::Litert)?.map_samples(
+            &samples,
+            |session: &mut Session, index, inputs| {
+                let sample = samples.index(index);
+                let id = graph_of_sample(float, &samples, index);
+                let results = run_signature(float, id, session, inputs);
+                results.map_err(|cause| QuantError::Calibration { sample, cause })
+            },
+            |index, results| {
+                outputs.push(results);
+                report(progress, STAGE, index + 1, samples.len())
+            },
+        )?;
+        Self::with_outputs(float, samples, outputs, target, progress)
+    }
+
+    /// As [`new`](Self::new), for a caller that has the float model's outputs for each sample.
+    pub fn with_outputs(
+        float: &Module,
+        samples: Subset<'a>,
+        outputs: Vec<Vec<Tensor>>,
+        target: Target,
+        progress: &'a Progress,
+    ) -> Result<Self> {
         let kinds = float
             .graph_ids()
             .map(|id| OutputKind::of_outputs(float, id))
             .collect();
         let mut reference = Vec::new();
-        Program::new(float, Kernels::Litert)?.map_samples(
-            &samples,
-            |session: &mut Session, index, inputs| {
-                let sample = samples.index(index);
-                run_signature(
-                    float,
-                    graph_of_sample(float, &samples, index),
-                    session,
-                    inputs,
-                )
-                .map_err(|cause| QuantError::Calibration { sample, cause })
-            },
-            |index, outputs| {
-                reference.push(outputs);
-                report(progress, STAGE, index + 1, samples.len())
-            },
-        )?;
+        for (index, results) in outputs.iter().enumerate() {
+            let id = graph_of_sample(float, &samples, index);
+            reference.push(real_outputs(float, id, results)?);
+        }
         Ok(Self {
             samples,
             reference,
@@ -107,7 +119,9 @@ impl<'a> Validator<'a> {
             &self.samples,
             |session: &mut Session, index, inputs| {
                 let id = graph_of_sample(float, &self.samples, index);
-                self.compare(index, run_signature(quantized, id, session, inputs))
+                let results = run_signature(quantized, id, session, inputs);
+                let outputs = results.and_then(|results| real_outputs(quantized, id, &results));
+                self.compare(index, outputs)
             },
             |index, outcome| {
                 match outcome {
@@ -172,9 +186,16 @@ fn run_signature(
     id: GraphId,
     session: &mut Session,
     inputs: Vec<Tensor>,
+) -> tflc_runtime::Result<Vec<Tensor>> {
+    session.run(id, stored_inputs(model.graph(id), inputs)?)
+}
+
+fn real_outputs(
+    model: &Module,
+    id: GraphId,
+    results: &[Tensor],
 ) -> tflc_runtime::Result<Vec<Output>> {
     let graph = model.graph(id);
-    let results = session.run(id, stored_inputs(graph, inputs)?)?;
     let mut outputs = Vec::new();
     for (position, (result, port)) in results.iter().zip(graph.outputs()).enumerate() {
         outputs.push(Output {

@@ -1,74 +1,12 @@
-//! Tests of the accuracy methods and of mixed precision. Each model is calibrated on 32 samples,
-//! and measured on 16 others.
+//! Tests of the accuracy methods and of mixed precision.
 
-use crate::model::{Model, WIDTH, bytes, recipe, unwatched};
-use tflc_ir::op::{Activation, Binary, Compare, Conv, Dense, Padding, Reduce, Unary};
+use crate::holdout::{at, convert, correlated, gain, quantized, random_values, unseen_db};
+use crate::model::{Model, WIDTH, bytes, named, recipe, unwatched};
+use crate::transformers::transformer;
+use tflc_ir::op::{Activation, Compare, Conv, Dense, Padding, Reduce, Unary};
 use tflc_ir::{DType, GraphId, Module, Op, Origin, Shape, Tensor, Type, ValueId};
 use tflc_quant::metrics::Noise;
-use tflc_quant::{Calibration, Effort, Methods, Mode, QuantError, Recipe, Summary};
-
-const MEAN: Op = Op::Reduce {
-    kind: Reduce::Mean,
-    keep_dims: true,
-};
-
-/// A model with 48 samples whose elements are correlated, as those of real data are.
-fn correlated(seed: u64) -> Model {
-    let mut model = Model::new(seed, 1.0);
-    model.samples.clear();
-    for _ in 0..48 {
-        let mut values = random_values(&mut model, &[4, WIDTH], 1.0);
-        for index in 1..values.len() {
-            values[index] = 0.9 * values[index - 1] + 0.3 * values[index];
-        }
-        let sample = Tensor::from_vec(&[4, WIDTH], values).unwrap();
-        model.samples.push(vec![sample]);
-    }
-    model
-}
-
-fn random_values(model: &mut Model, shape: &[usize], size: f32) -> Vec<f32> {
-    let tensor = model.noise(shape, size);
-    tensor.values::<f32>().unwrap().into_owned()
-}
-
-fn convert(model: &Model, recipe: &Recipe) -> Result<(Module, Summary), QuantError> {
-    tflc_quant::quantize(
-        model.module(),
-        recipe,
-        Calibration::Data(&model.samples[..32].to_vec()),
-        &unwatched,
-    )
-}
-
-/// The SQNR on the samples that calibration has not seen.
-fn unseen_db(model: &Model, quantized: &Module) -> f64 {
-    let unseen = Model {
-        graph: model.graph.clone(),
-        samples: model.samples[32..].to_vec(),
-        x: model.x,
-        random: model.random.clone(),
-    };
-    unseen.sqnr_db(quantized)
-}
-
-fn quantized(model: &Model, recipe: &Recipe) -> Module {
-    convert(model, recipe).unwrap().0
-}
-
-fn at(mode: Mode, effort: Effort) -> Recipe {
-    let mut recipe = recipe(mode);
-    recipe.effort = effort;
-    recipe
-}
-
-/// What some methods add to `--effort low`, with no fallback to hide a loss.
-fn gain(model: &Model, mode: Mode, switch: impl FnOnce(&mut Methods)) -> f64 {
-    let mut with = recipe(mode);
-    switch(&mut with.methods);
-    let plain_db = unseen_db(model, &quantized(model, &recipe(mode)));
-    unseen_db(model, &quantized(model, &with)) - plain_db
-}
+use tflc_quant::{Affine, Calibration, Effort, IoType, Mode, QuantError, Recipe};
 
 /// Weights in which each run of `stride` elements is scaled by the next of four powers of `ratio`.
 fn uneven(model: &mut Model, shape: &[usize], stride: usize, ratio: f32) -> ValueId {
@@ -120,74 +58,6 @@ fn convolutions(activation: Activation) -> Model {
     model
 }
 
-/// A layer norm by the mean of the squares, in which large values cancel, and with a division.
-fn layer_norm(model: &mut Model, x: ValueId) -> ValueId {
-    let axis = model.ints(&[-1]);
-    let epsilon = model.graph.add_constant(Tensor::scalar(1e-5f32));
-    let mean = model.op(MEAN, &[x, axis]);
-    let squares = model.op(Unary::Square, &[x]);
-    let mean_of_squares = model.op(MEAN, &[squares, axis]);
-    let square_of_mean = model.op(Unary::Square, &[mean]);
-    let variance = model.op(Op::SUB, &[mean_of_squares, square_of_mean]);
-    let variance = model.op(Op::ADD, &[variance, epsilon]);
-    let centred = model.op(Op::SUB, &[x, mean]);
-    let deviation = model.op(Unary::Sqrt, &[variance]);
-    let normalized = model.op(Op::DIV, &[centred, deviation]);
-    let scales = model.constant(&[WIDTH], 2.0);
-    let scaled = model.op(Op::MUL, &[normalized, scales]);
-    let offsets = model.constant(&[WIDTH], 0.3);
-    model.op(Op::ADD, &[scaled, offsets])
-}
-
-fn product(adj_y: bool) -> Op {
-    Op::BatchMatMul {
-        adj_x: false,
-        adj_y,
-        asymmetric_inputs: false,
-    }
-}
-
-/// A constant vector that has another value in channel 5.
-fn with_odd_channel(model: &mut Model, usual: f32, odd: f32) -> ValueId {
-    let mut values = vec![usual; WIDTH];
-    values[5] = odd;
-    model.graph.add_constant(Tensor::vector(values))
-}
-
-/// One block with two heads, whose residual stream has a channel that is far off the others.
-fn transformer() -> Model {
-    let mut model = correlated(4);
-    let input = model.x;
-    let x = layer_norm(&mut model, input);
-    let heads = model.ints(&[4, 2, 16]);
-    let order = model.ints(&[1, 0, 2]);
-    let flat = model.ints(&[4, 32]);
-    let [q, k, v] = ["query", "key", "value"].map(|name| {
-        let projected = model.dense(name, x);
-        let split = model.op(Op::Reshape, &[projected, heads]);
-        model.op(Op::Transpose, &[split, order])
-    });
-    let scores = model.op(product(true), &[q, k]);
-    let weights = model.op(Op::Softmax { beta: 0.25 }, &[scores]);
-    let mixed = model.op(product(false), &[weights, v]);
-    let mixed = model.op(Op::Transpose, &[mixed, order]);
-    let mixed = model.op(Op::Reshape, &[mixed, flat]);
-    let projection = model.constant(&[WIDTH, WIDTH], 0.3);
-    let outlier = with_odd_channel(&mut model, 0.0, 300.0);
-    let projected = model.op(
-        Op::FullyConnected(Dense::default()),
-        &[mixed, projection, outlier],
-    );
-    let stream = model.op(Op::ADD, &[x, projected]);
-    let normalized = layer_norm(&mut model, stream);
-    let sum = model.op(Op::ADD, &[normalized, stream]);
-    // The outlier would dominate the output's SQNR, so it is masked out.
-    let mask = with_odd_channel(&mut model, 1.0, 0.0);
-    let y = model.op(Op::binary(Binary::Mul), &[sum, mask]);
-    model.output(y);
-    model
-}
-
 #[test]
 fn gptq_gains_on_correlated_inputs() {
     let gain = gain(&layers(1, 2), Mode::Int4, |methods| {
@@ -219,26 +89,97 @@ fn bias_correction_removes_what_rounding_does_to_an_offset() {
     assert!(gain > 10.0, "{gain}");
 }
 
-#[test]
-fn a_transformer_keeps_its_layers_in_int8_and_its_accuracy() {
-    let model = transformer();
-    for integer_only in [false, true] {
-        let mut recipe = at(Mode::Int8, Effort::Normal);
-        recipe.integer_only = integer_only;
-        let (quantized, summary) = convert(&model, &recipe).unwrap();
-        let graph = &quantized.graphs[0];
-        let db = unseen_db(&model, &quantized);
-        let mut layers = graph
-            .nodes()
-            .filter(|node| tflc_quant::roles::is_weighted(&node.op));
-        assert!(layers.all(|layer| graph.dtype(layer.inputs[0]) == DType::I8));
-        assert!(
-            summary.notes.contains(&"layer norms rebuilt: 2".into()),
-            "{summary}"
-        );
-        assert!(db > 20.0, "{integer_only}: {db}");
+/// Sums of a stream and of small branches, each of which a layer computes from the stream.
+fn residual_blocks() -> Model {
+    let mut model = correlated(11);
+    let mut stream = model.dense("stem", model.x);
+    for block in 0..4 {
+        let branch = model.dense(&format!("branch{block}"), stream);
+        stream = model.node(&format!("sum{block}"), Op::ADD, &[stream, branch]);
     }
-    assert!(unseen_db(&model, &convert(&model, &recipe(Mode::Int8)).unwrap().0) < 18.0);
+    let y = model.dense("head", stream);
+    model.output(y);
+    model
+}
+
+#[test]
+fn an_exact_sum_has_the_scale_of_its_terms() {
+    let model = residual_blocks();
+    let mut recipe = recipe(Mode::Int8);
+    recipe.methods.exact_sums = Some(true);
+    let module = quantized(&model, &recipe);
+
+    let graph = &module.graphs[0];
+    let sums = graph.nodes().filter(|node| node.op == Op::ADD);
+    let exact = sums.filter(|sum| {
+        let scale = Affine::of(graph.ty(sum.outputs[0])).unwrap().scale;
+        let mut terms = sum.inputs.iter().map(|&term| Affine::of(graph.ty(term)));
+        terms.all(|term| (term.unwrap().scale / scale - 1.0).abs() < 1e-3)
+    });
+    assert!(exact.count() > 0);
+    let gain = gain(&model, Mode::Int8, |methods| {
+        methods.exact_sums = Some(true)
+    });
+    assert!(gain > 0.1, "{gain}");
+}
+
+/// A mean over many rows, and a wide layer on it.
+fn classifier() -> Model {
+    let mut model = correlated(12);
+    let features = model.dense("features", model.x);
+    let axis = model.ints(&[0]);
+    let mean = Op::Reduce {
+        kind: Reduce::Mean,
+        keep_dims: true,
+    };
+    let pooled = model.node("pool", mean, &[features, axis]);
+    let weights = model.constant(&[512, WIDTH], 0.3);
+    let head = Op::FullyConnected(Dense::default());
+    let y = model.node("head", head, &[pooled, weights]);
+    model.output(y);
+    model
+}
+
+#[test]
+fn a_dithered_head_has_less_noise() {
+    let gain = gain(&classifier(), Mode::Int8, |methods| {
+        methods.head_dithering = Some(true)
+    });
+    assert!(gain > 1.0, "{gain}");
+}
+
+#[test]
+fn a_head_is_not_dithered_where_float_is_not_wanted() {
+    let mut recipes = vec![at(Mode::Int8, Effort::Normal); 3];
+    recipes[0].integer_only = true;
+    recipes[1].target = tflc_ir::contract::Target::Micro;
+    recipes[2].output_type = IoType::Int8;
+    for recipe in recipes {
+        let module = quantized(&classifier(), &recipe);
+        let pooled = named(&module, "pool").outputs[0];
+        assert_eq!(module.graphs[0].dtype(pooled), DType::I8);
+    }
+}
+
+/// Large models take this way. Its patches must suit the weights that equalization has rescaled.
+#[test]
+fn weights_are_optimized_on_patches_from_all_samples() {
+    let mut model = correlated(13);
+    let multiples = model.ints(&[192, 1]);
+    let rows = model.op(Op::Tile, &[model.x, multiples]);
+    let weights = uneven(&mut model, &[512, WIDTH], WIDTH, 0.25);
+    let hidden = model.op(Op::FullyConnected(Dense::default()), &[rows, weights]);
+    let weights = uneven(&mut model, &[512, 512], 1, 4.0);
+    let y = model.op(Op::FullyConnected(Dense::default()), &[hidden, weights]);
+    model.output(y);
+
+    let mut recipe = at(Mode::Int16x8, Effort::Normal);
+    let (optimized, summary) = convert(&model, &recipe).unwrap();
+    let note = "layers optimized on 24 samples: 2".into();
+    assert!(summary.notes.contains(&note), "{summary}");
+    recipe.methods.rounding = Some(false);
+    let gain = unseen_db(&model, &optimized) - unseen_db(&model, &quantized(&model, &recipe));
+    assert!(gain > 2.0, "{gain}");
 }
 
 /// A loop that adds up `steps` small results of a dense layer. In 8 bits, each is lost against the

@@ -4,6 +4,7 @@
 
 mod accuracy;
 mod cache;
+mod holdout;
 mod latency;
 mod model;
 mod random;
@@ -11,4 +12,5 @@ mod recipes;
 mod self_check;
 mod snapshots;
 mod statistics;
+mod transformers;
 mod weights;

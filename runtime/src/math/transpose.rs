@@ -20,7 +20,7 @@ const BAND: usize = 4 * TILE;
 const SOURCE: usize = 0;
 const RESULT: usize = 1;
 
-/// [`transpose`] for typed slices.
+/// Reorders the axes of an array: axis `i` of `out` is axis `order[i]` of `source`.
 pub fn transpose_values<T: Pod>(source: &[T], shape: &[usize], order: &[usize], out: &mut [T]) {
     transpose(
         bytemuck::cast_slice(source),

@@ -20,8 +20,9 @@ use crate::value_map::ValueMap;
 use crate::{Affine, IntType, Range};
 use classes::{Class, ClassId, Classes, MAX_COARSENING};
 pub(crate) use crossings::Crossings;
+use tflc_ir::contract::Target;
 use tflc_ir::op::Scales;
-use tflc_ir::{Graph, GraphId, Module, Node, ValueId};
+use tflc_ir::{Graph, GraphId, Module, Node, Op, ValueId};
 
 /// The quantization parameters of one graph. `None` stands for float.
 pub(super) struct GraphParams {
@@ -44,6 +45,7 @@ pub(super) fn assign(plan: &Plan, module: &Module) -> Vec<GraphParams> {
             graph,
             plan: &plan[id],
             is_entry,
+            runs_in_xnnpack: plan.kernels.platform.target == Target::Litert,
             input_type: None,
             output_type: None,
             crossings: &crossings,
@@ -66,6 +68,7 @@ struct Propagation<'a> {
     graph: &'a Graph,
     plan: &'a GraphPlan,
     is_entry: bool,
+    runs_in_xnnpack: bool,
     /// The integer type that the user wants for the graph's real inputs, if any.
     input_type: Option<IntType>,
     output_type: Option<IntType>,
@@ -248,7 +251,7 @@ impl Propagation<'_> {
     fn add_to_class(&mut self, value: ValueId, id: ClassId) {
         let graph = self.graph;
         let mut uses = graph.uses(value).iter();
-        let is_weights = uses.any(|at| min_scales::is_weights(&graph.node(at.node).op, at.operand));
+        let is_weights = uses.any(|at| self.wants_symmetric(graph.node(at.node), at.operand));
         let is_only_passed_on = self.is_only_passed_on(value);
 
         let class = self.classes.get(id);
@@ -259,6 +262,15 @@ impl Propagation<'_> {
             class.max_scale = class.max_scale.min(class.params().scale * MAX_COARSENING);
         }
         self.class_of[value] = Some(id);
+    }
+
+    /// Whether an int8 operand is best read with a zero point of 0. Weights have to be, and XNNPACK
+    /// leaves any other second factor of a matrix product to a kernel that is many times slower.
+    fn wants_symmetric(&self, node: &Node, operand: usize) -> bool {
+        let is_second_factor = matches!(node.op, Op::BatchMatMul { .. })
+            && operand == 1
+            && self.plan[node.id].scheme.int() == Some(IntType::Int8);
+        min_scales::is_weights(&node.op, operand) || (is_second_factor && self.runs_in_xnnpack)
     }
 
     /// Whether a value only goes on into a shared scale, so that it gets that scale in any case.

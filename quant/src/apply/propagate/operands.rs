@@ -3,7 +3,7 @@
 //! A value is read as it is stored wherever that works, since anything else costs a QUANTIZE.
 
 use super::Propagation;
-use crate::apply::min_scales::{is_weights, legal_operand_params};
+use crate::apply::min_scales::legal_operand_params;
 use crate::boundary::Entrance;
 use crate::plan::bounds::is_clamp;
 use crate::roles::{
@@ -52,7 +52,7 @@ impl Propagation<'_> {
         let effective = self.plan.effective_range(node, operand);
         let tightest = if self.plan[value].pinned {
             self.plan[value].params(int)
-        } else if is_weights(&node.op, operand) && int == IntType::Int8 {
+        } else if self.wants_symmetric(node, operand) && int == IntType::Int8 {
             Affine::symmetric(int, effective, 0.0)
         } else {
             Affine::covering(int, effective, 0.0)

@@ -13,6 +13,7 @@ use std::borrow::Cow;
 use rayon::prelude::*;
 use tflc_ir::Tensor;
 
+use super::depthwise;
 use crate::methods::passes::{bias_correction, drift_correction, gptq, weight_clipping};
 use crate::methods::settings::Settings;
 use crate::methods::support::cholesky::Cholesky;
@@ -61,9 +62,13 @@ struct BlockAnalysis<'b> {
 
 impl Layer<'_> {
     pub fn optimize(mut self) -> Result<Optimized> {
-        let blocks = self
-            .geometry
-            .blocks(self.settings.hessian_block_size(self.format));
+        if self.has_one_channel_in_each_block() {
+            return self.optimize_depthwise();
+        }
+        let block_size = self
+            .settings
+            .hessian_block_size(self.format, &self.geometry);
+        let blocks = self.geometry.blocks(block_size);
         let analyses = self.analyze(&blocks)?;
 
         // The shift is the mean result with the original weights, less that with the final ones.
@@ -107,6 +112,58 @@ impl Layer<'_> {
             weights: scales.with_values(self.geometry.to_stored(quantized)),
             bias_shift,
         })
+    }
+
+    /// Whether the faster way for depthwise convolutions does all that the methods ask for.
+    fn has_one_channel_in_each_block(&self) -> bool {
+        self.geometry.is_depthwise
+            && self.geometry.input_channels == self.geometry.output_channels
+            && self.settings.on.rounding
+            && !self.settings.on.drift_correction
+            && self.geometry.taps() <= depthwise::MAX_TAPS
+    }
+
+    fn optimize_depthwise(self) -> Result<Optimized> {
+        let taps = self.geometry.taps();
+        let channels = self.geometry.output_channels;
+        let max_patches = self.settings.hessian_patches(taps, true);
+        let sample = PatchSample::new(self.geometry, self.quantized_inputs, max_patches);
+        let whole = Block {
+            inputs: 0..channels,
+            outputs: 0..channels,
+        };
+        let inputs = elements(self.quantized_inputs)?;
+        let mut patches = sample.gather(&inputs, &[whole]).remove(0);
+        let means = self.take_means(&mut patches);
+
+        let mut scales = WeightScales::covering(&self.weights, self.format);
+        if self.settings.on.weight_clipping && weight_clipping::gains_from_search(&scales) {
+            let importances = Matrix::new(taps, channels, vec![1.0; taps * channels]);
+            weight_clipping::search(&mut scales, &self.weights, &importances, self.limits);
+        }
+        let mut quantized = self.weights.clone();
+        let factors = depthwise::Factors::new(&patches, taps);
+        factors.quantize(&mut quantized, scales.of_row(0), self.limits);
+
+        let mut bias_shift = vec![0.0; channels];
+        for (index, mean) in means.iter().enumerate() {
+            let channel = index % channels;
+            let rounded = quantized.data[index] * scales.of_row(0)[channel];
+            bias_shift[channel] += mean * (self.weights.data[index] - rounded);
+        }
+        Ok(Optimized {
+            weights: scales.with_values(quantized.data),
+            bias_shift,
+        })
+    }
+
+    /// Takes the mean out of the patches and returns it, if the bias is to be corrected.
+    fn take_means(&self, patches: &mut Matrix) -> Vec<f32> {
+        if self.settings.on.bias_correction {
+            bias_correction::subtract_mean(patches)
+        } else {
+            vec![0.0; patches.columns]
+        }
     }
 
     fn analyze<'b>(&self, blocks: &'b [Block]) -> Result<Vec<BlockAnalysis<'b>>> {
@@ -156,11 +213,7 @@ impl Layer<'_> {
             ));
             hessian_patches = drift_correction::training_patches(patches.rows);
         }
-        let means = if self.settings.on.bias_correction {
-            bias_correction::subtract_mean(&mut patches)
-        } else {
-            vec![0.0; patches.columns]
-        };
+        let means = self.take_means(&mut patches);
 
         let diagonal = gptq::Diagonal::sort_inputs(&mut patches, hessian_patches);
         let mut hessian = None;

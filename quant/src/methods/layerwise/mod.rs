@@ -5,6 +5,7 @@
 //! carry the error of all layers before it. GPTQ, weight clipping, drift correction and bias
 //! correction are the steps of that optimization, which [`layer`] puts together.
 
+mod depthwise;
 pub(super) mod layer;
 mod liveness;
 mod simulation;
@@ -14,7 +15,7 @@ use std::sync::Arc;
 use tflc_ir::{Graph, Module, Node, Tensor, ValueId};
 use tflc_runtime::{Kernels, Program, Samples};
 
-use super::passes::bias_correction::{corrected_layer, shift_bias};
+use super::passes::bias_correction::{corrected_layer, shift_bias, shift_for_weights};
 use super::settings::Settings;
 use super::support::geometry::Geometry;
 use super::support::simulate::{scheduled_nodes, sole_weights};
@@ -27,6 +28,7 @@ use simulation::{Simulation, Step};
 const STAGE: &str = "optimizing weights";
 /// The most memory that the samples' live tensors take, in both models together.
 const MAX_BYTES: usize = 1200 << 20;
+const MAX_SAMPLES: usize = 256;
 
 /// How many layers were optimized, and on how many samples.
 #[derive(Default)]
@@ -65,20 +67,26 @@ pub fn optimize(
     let program = Program::new(module, Kernels::Litert)?;
     let last_uses = liveness::last_uses(graph, &order);
     let peak_bytes = liveness::peak_bytes(&program, samples, &order, &last_uses)?;
-    let affordable = (MAX_BYTES / (2 * peak_bytes).max(1)).max(1);
+    let fitting = (MAX_BYTES / (2 * peak_bytes).max(1)).max(1);
     let has_four_bits = order.iter().any(|node| {
         plan[node.id]
             .scheme
             .weights()
             .is_some_and(|format| format.bits == 4)
     });
-    let samples = samples.at_most(settings.layerwise_samples(has_four_bits).min(affordable));
+    // A model that is cheap to run gets more samples than the effort asks for.
+    let cheap = samples.affordable(module)?.min(MAX_SAMPLES);
+    let wanted = settings.layerwise_samples(has_four_bits).max(cheap);
+    let all_samples = samples.len();
+    let samples = samples.at_most(wanted.min(fitting));
 
     let simulation = Simulation::new(&program, quantized.graph(id), &samples)?;
     let mut optimizer = Optimizer {
         graph,
         settings,
         simulation,
+        has_few_samples: samples.len() < all_samples,
+        layers: 0,
     };
     let mut done = 0;
     for (node, dead) in order.into_iter().zip(&last_uses) {
@@ -90,7 +98,7 @@ pub fn optimize(
     }
     report(progress, STAGE, layers, layers)?;
     Ok(Outcome {
-        layers,
+        layers: optimizer.layers,
         samples: samples.len(),
     })
 }
@@ -108,6 +116,9 @@ struct Optimizer<'a> {
     graph: &'a Graph,
     settings: &'a Settings,
     simulation: Simulation<'a>,
+    has_few_samples: bool,
+    /// How many layers it has optimized.
+    layers: usize,
 }
 
 impl Optimizer<'_> {
@@ -115,7 +126,10 @@ impl Optimizer<'_> {
     fn visit(&mut self, node: &Node, plan: &mut GraphPlan, dead: &[ValueId]) -> Result<()> {
         let graph = self.graph;
         let mut inputs = None;
-        if let Some(geometry) = geometry(graph, plan, node) {
+        if let Some(geometry) = geometry(graph, plan, node)
+            && (geometry.is_depthwise || !self.settings.has_recorded_patches)
+        {
+            self.layers += 1;
             let quantized_inputs = self.simulation.quantized_inputs(node)?;
             self.optimize_weights(node, geometry, &quantized_inputs, &mut plan[node.id])?;
             inputs = Some(quantized_inputs);
@@ -136,9 +150,11 @@ impl Optimizer<'_> {
         if let Some(layer) = corrected
             && let Some(geometry) = geometry(graph, plan, layer)
         {
-            let shift = self
-                .simulation
-                .remove_mean_error(node, geometry.output_channels)?;
+            let shift = self.simulation.remove_mean_error(
+                node,
+                geometry.output_channels,
+                self.has_few_samples,
+            )?;
             shift_bias(graph, layer, &mut plan[layer.id], &shift)?;
         }
         self.simulation.forget(dead);
@@ -174,7 +190,7 @@ impl Optimizer<'_> {
 
         let layer = Layer {
             geometry,
-            weights: geometry.to_matrix(weights.tensor(self.graph, node).values()?.into_owned()),
+            weights: geometry.to_matrix(&weights.tensor(self.graph, node).values()?),
             format,
             limits: plan.scheme.weight_range(self.graph, node),
             float_inputs: &float_inputs,
@@ -184,7 +200,7 @@ impl Optimizer<'_> {
         let optimized = layer.optimize()?;
         plan.weights = Some(Arc::new(optimized.weights));
         if self.settings.on.bias_correction {
-            shift_bias(self.graph, node, plan, &optimized.bias_shift)?;
+            shift_for_weights(self.graph, node, plan, &optimized.bias_shift)?;
         }
         Ok(())
     }

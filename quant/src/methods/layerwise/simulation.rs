@@ -127,7 +127,12 @@ impl<'a> Simulation<'a> {
 
     /// Finishes a step that stopped at its sums. Each channel is first shifted by what removes its
     /// mean error, and those shifts are returned.
-    pub fn remove_mean_error(&mut self, node: &Node, channels: usize) -> Result<Vec<f32>> {
+    pub fn remove_mean_error(
+        &mut self,
+        node: &Node,
+        channels: usize,
+        are_few: bool,
+    ) -> Result<Vec<f32>> {
         let result = node.outputs[0].index();
         let params = self.model.params(node.outputs[0]);
         let active = active_range(self.model.graph, node);
@@ -143,7 +148,7 @@ impl<'a> Simulation<'a> {
                 ChannelErrors::measure(expected, sums, channels, active, params)
             })
             .collect::<Result<_>>()?;
-        let shift = bias_shift(&errors, channels);
+        let shift = bias_shift(&errors, channels, are_few);
 
         self.runs.par_iter_mut().try_for_each(|run| -> Result<()> {
             if let Some(sums) = &mut run.quantized[result] {

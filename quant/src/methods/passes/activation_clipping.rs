@@ -17,7 +17,7 @@ use crate::methods::pass::{FallbackStep, Need, Pass};
 use crate::methods::settings::Settings;
 use crate::plan::{GraphPlan, Plan};
 use crate::roles::{is_weighted, real_operands, real_results};
-use crate::statistics::Histogram;
+use crate::statistics::{Channels, Histogram, Observed};
 use crate::{IntType, Range, Statistics};
 
 /// The thresholds that are tried for each end of a range, and the factor between them.
@@ -25,14 +25,15 @@ const THRESHOLDS: i32 = 48;
 const THRESHOLD_RATIO: f32 = 0.96;
 /// Clipping errs in one direction, and on the strongest features, so it harms this much more than
 /// rounding noise of the same energy.
-const CLIPPING_PENALTY: f64 = 8.0;
+const CLIPPING_PENALTY: f64 = 4.0;
+/// The peaks of fewer samples say too little about the next sample.
+const MIN_SAMPLES_FOR_TAILS: usize = 12;
 
 pub struct ActivationClipping;
 
 impl Pass for ActivationClipping {
-    /// Histograms of a few samples miss the rare, strong features of a convolutional network.
     fn is_default(&self, settings: &Settings) -> bool {
-        settings.is_high_effort() || (settings.is_at_least_normal() && settings.has_normalization)
+        settings.is_at_least_normal()
     }
 
     fn needs(&self) -> &'static [Need] {
@@ -43,8 +44,9 @@ impl Pass for ActivationClipping {
         Some(FallbackStep::Clipping)
     }
 
-    fn needs_histograms(&self) -> bool {
-        true
+    /// Otherwise the peaks of the channels serve.
+    fn needs_histograms(&self, settings: &Settings) -> bool {
+        settings.is_high_effort() || settings.percentile.is_some()
     }
 
     fn edit_ranges(
@@ -57,13 +59,11 @@ impl Pass for ActivationClipping {
         for id in candidate.module.graph_ids() {
             let plan = &mut plan[id];
             for value in clippable_values(candidate.module.graph(id), plan) {
-                let Some(histogram) = statistics
-                    .get(id, value)
-                    .and_then(|observed| observed.histogram.as_ref())
-                else {
+                let observed = statistics.get(id, value);
+                let full = plan[value].range;
+                let Some(distribution) = observed.and_then(|it| Distribution::of(it, full)) else {
                     continue;
                 };
-                let distribution = Distribution::new(histogram, plan[value].range);
                 plan[value].range = match candidate.settings.percentile {
                     Some(percentile) => distribution.percentile_range(percentile),
                     None => distribution.least_error_range(),
@@ -129,9 +129,13 @@ fn score_values(graph: &Graph) -> Vec<bool> {
 
 /// A value's histogram, within its unclipped range.
 struct Distribution {
-    /// In rising order.
+    /// In rising order, if they come from a histogram.
     bins: Vec<Bin>,
     full: Range,
+    /// How many values are rounded. Zeros, of which a ReLU gives many, are represented exactly.
+    nonzero: f64,
+    /// The bins leave out values within this range, so it must not be clipped.
+    unknown: Range,
 }
 
 struct Bin {
@@ -146,6 +150,35 @@ struct Threshold {
 }
 
 impl Distribution {
+    fn of(observed: &Observed, full: Range) -> Option<Self> {
+        match &observed.histogram {
+            Some(histogram) => Some(Self::new(histogram, full)),
+            None => Self::of_tails(observed.channels.as_ref()?, full),
+        }
+    }
+
+    /// Only the two ends, from the peaks of the channels.
+    fn of_tails(channels: &Channels, full: Range) -> Option<Self> {
+        if !channels.describes(channels.count()) || channels.samples() < MIN_SAMPLES_FOR_TAILS {
+            return None;
+        }
+        let Channels { troughs, peaks, .. } = channels;
+        let unknown = Range::new(-troughs.complete_above(), peaks.complete_above());
+        let lows = troughs.all().iter().map(|trough| -trough);
+        let ends = lows.chain(peaks.all().iter().copied());
+        let beyond = ends.filter(|&value| value < unknown.min || value > unknown.max);
+        let bins = beyond.map(|value| Bin {
+            middle: full.clamp(value),
+            count: 1.0,
+        });
+        Some(Self {
+            bins: bins.collect(),
+            full,
+            nonzero: channels.nonzero_elements(),
+            unknown,
+        })
+    }
+
     fn new(histogram: &Histogram, full: Range) -> Self {
         let mut bins = Vec::new();
         for (bin, count) in histogram.bins() {
@@ -154,7 +187,14 @@ impl Distribution {
                 count: count as f64,
             });
         }
-        Self { bins, full }
+        let least = full.span() * 1e-6;
+        let nonzero_bins = bins.iter().filter(|bin| bin.middle.abs() > least);
+        Self {
+            nonzero: nonzero_bins.map(|bin| bin.count).sum(),
+            bins,
+            full,
+            unknown: Range::ZERO,
+        }
     }
 
     fn total(&self) -> f64 {
@@ -175,20 +215,13 @@ impl Distribution {
 
     fn least_error_range(&self) -> Range {
         let full = self.full.hull(Range::ZERO);
-        // Zeros, of which a ReLU gives many, are represented exactly.
-        let nonzero_bins = self
-            .bins
-            .iter()
-            .filter(|bin| bin.middle.abs() > full.span() * 1e-6);
-        let nonzero: f64 = nonzero_bins.map(|bin| bin.count).sum();
-
         let highs = self.thresholds(full.max);
         let mut best = None;
         let mut least_error = f64::INFINITY;
         for low in self.thresholds(full.min) {
             for high in &highs {
                 let scale = f64::from(high.value - low.value) / 255.0;
-                let error = nonzero * scale * scale / 12.0 + low.error + high.error;
+                let error = self.nonzero * scale * scale / 12.0 + low.error + high.error;
                 if error < least_error {
                     best = Some(Range::new(low.value, high.value));
                     least_error = error;
@@ -205,6 +238,9 @@ impl Distribution {
         let mut thresholds = Vec::new();
         for index in 0..count {
             let value = end * THRESHOLD_RATIO.powi(index);
+            if index > 0 && value > self.unknown.min && value < self.unknown.max {
+                break;
+            }
             thresholds.push(Threshold {
                 value,
                 error: self.clipping_error(value, total),
@@ -265,9 +301,9 @@ mod tests {
             Range::of(&values)
         );
         values.push(3.0);
-        // Rounding costs 2.56 max², and clipping 16 (3 - max)², as the extreme counts twice. The
-        // least sum is at 2.59.
-        assert!((2.5..2.7).contains(&distribution(&values).least_error_range().max));
+        // Rounding costs 2.56 max², and clipping 8 (3 - max)², as the extreme counts twice. The
+        // least sum is at 2.27.
+        assert!((2.2..2.4).contains(&distribution(&values).least_error_range().max));
     }
 
     #[test]

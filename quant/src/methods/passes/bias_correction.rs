@@ -20,6 +20,8 @@ use crate::{Affine, Range, Result};
 
 /// A channel that is active only this often is corrected by half of its mean error.
 const PRIOR_COUNT: f32 = 4.0;
+/// A shift whose square is less than this many times its variance counts as chance.
+const SHRINKAGE: f32 = 2.0;
 /// Limits that no quantized value reaches.
 const NO_LIMITS: Range = Range::new(-65536.0, 65536.0);
 
@@ -48,13 +50,49 @@ impl Pass for BiasCorrection {
 pub fn subtract_mean(patches: &mut Matrix) -> Vec<f32> {
     let mut mean = vec![0.0; patches.columns];
     let share = 1.0 / patches.rows as f32;
-    for patch in patches.data.chunks_exact(mean.len()) {
-        add_scaled(&mut mean, share, patch);
-    }
-    for patch in patches.data.chunks_exact_mut(mean.len()) {
-        add_scaled(patch, -1.0, &mean);
-    }
+    vectorized(
+        #[inline(always)]
+        || {
+            for patch in patches.data.chunks_exact(mean.len()) {
+                add_scaled(&mut mean, share, patch);
+            }
+            for patch in patches.data.chunks_exact_mut(mean.len()) {
+                add_scaled(patch, -1.0, &mean);
+            }
+        },
+    );
     mean
+}
+
+/// For each channel of some patches, the mean error of rounding it, or zero if that is chance. A
+/// channel that hardly varies is always rounded the same way, and a faint one is rounded to zero.
+pub fn mean_rounding_errors(patches: &Tensor, params: Affine) -> Result<Vec<f32>> {
+    let channels = patches.shape().last().copied().unwrap_or(1);
+    let values = patches.values::<f32>()?;
+    let output = Output::new(Range::ALL, Some(params));
+    let share = channels as f32 / values.len() as f32;
+    let mut means = vec![0.0; channels];
+    let mut squares = vec![0.0; channels];
+    vectorized(
+        #[inline(always)]
+        || {
+            for row in values.chunks_exact(channels) {
+                for ((mean, square), &x) in means.iter_mut().zip(&mut squares).zip(row) {
+                    let error = output.round(x) - x;
+                    *mean += share * error;
+                    *square += share * error * error;
+                }
+            }
+        },
+    );
+    let channels = means.iter().zip(&squares);
+    let errors = channels.map(|(&mean, square)| shrunk(mean, share * (square - mean * mean)));
+    Ok(errors.collect())
+}
+
+/// Shrinks an estimate towards zero by its variance, as the estimator of James and Stein does.
+fn shrunk(estimate: f32, variance: f32) -> f32 {
+    estimate * (1.0 - SHRINKAGE * variance / (estimate * estimate)).max(0.0)
 }
 
 /// Adds to the bias that a layer has in the plan, unless the shift is not finite.
@@ -68,6 +106,18 @@ pub fn shift_bias(graph: &Graph, layer: &Node, plan: &mut NodePlan, shift: &[f32
     };
     add_scaled(&mut bias, 1.0, shift);
     plan.bias = Some(bias);
+    Ok(())
+}
+
+/// As [`shift_bias`], for the shift that makes up for the layer's own weights.
+pub fn shift_for_weights(
+    graph: &Graph,
+    layer: &Node,
+    plan: &mut NodePlan,
+    shift: &[f32],
+) -> Result<()> {
+    shift_bias(graph, layer, plan, shift)?;
+    plan.bias_for_weights.clone_from(&plan.bias);
     Ok(())
 }
 
@@ -190,19 +240,34 @@ fn add_row(errors: &mut [f32], counts: &mut [f32], expected: &[f32], sums: &[f32
 }
 
 /// What to add to each channel's bias: a step of Newton's method towards equal means.
-pub fn bias_shift(samples: &[ChannelErrors], channels: usize) -> Vec<f32> {
-    let mut shifts = Vec::with_capacity(channels);
-    for channel in 0..channels {
-        let mut error = 0.0;
-        let mut active_count = PRIOR_COUNT;
-        for sample in samples {
-            error += sample.sums[channel];
-            active_count += sample.active_counts[channel];
-        }
-        let shift = error / active_count;
-        shifts.push(if shift.is_finite() { shift } else { 0.0 });
-    }
+/// `are_few` says that the samples are only some of those for calibration.
+pub fn bias_shift(samples: &[ChannelErrors], channels: usize, are_few: bool) -> Vec<f32> {
+    let shifts = (0..channels).map(|channel| shift_of_channel(samples, channel, are_few));
     shifts
+        .map(|shift| if shift.is_finite() { shift } else { 0.0 })
+        .collect()
+}
+
+fn shift_of_channel(samples: &[ChannelErrors], channel: usize, are_few: bool) -> f32 {
+    let mut error = 0.0;
+    let mut active_count = PRIOR_COUNT;
+    for sample in samples {
+        error += sample.sums[channel];
+        active_count += sample.active_counts[channel];
+    }
+    let shift = error / active_count;
+    if !are_few {
+        return shift;
+    }
+
+    // Each sample has a mean error of its own. Correcting what few of them share by chance would
+    // add error to all others.
+    let mut variance = 0.0;
+    for sample in samples {
+        let residual = sample.sums[channel] - shift * sample.active_counts[channel];
+        variance += (residual / active_count).powi(2);
+    }
+    shrunk(shift, variance)
 }
 
 /// Adds `shift` to each row of the sums, and then applies the activation and rounds.
@@ -213,14 +278,14 @@ pub fn shifted_result(
     params: Option<Affine>,
 ) -> Result<Tensor> {
     let output = Output::new(Range::from(activation.bounds()), params);
-    let mut values = sums.values::<f32>()?.into_owned();
+    let elements = sums.values::<f32>()?;
+    let mut values = Vec::with_capacity(elements.len());
     vectorized(
         #[inline(always)]
         || {
-            for row in values.chunks_exact_mut(shift.len()) {
-                for (x, shift) in row.iter_mut().zip(shift) {
-                    *x = output.round(output.clamp(*x + shift));
-                }
+            for row in elements.chunks_exact(shift.len()) {
+                let shifted = row.iter().zip(shift);
+                values.extend(shifted.map(|(x, shift)| output.round(output.clamp(x + shift))));
             }
         },
     );

@@ -22,7 +22,7 @@ use crate::methods::support::simulate::round_within;
 const MIN_DAMPING: f32 = 0.005;
 /// The further damping when there are as many patches as inputs. Few patches show correlations
 /// that are not there, so the fewer they are, the more the Hessian is damped.
-const DAMPING_PER_INPUT: f32 = 0.1;
+const DAMPING_PER_INPUT: f32 = 0.2;
 
 pub struct Gptq;
 
@@ -47,6 +47,11 @@ impl Pass for Gptq {
     fn is_layerwise(&self) -> bool {
         true
     }
+}
+
+/// What is added to the diagonal of a Hessian, relative to that diagonal.
+pub fn damping(inputs: usize, patches: usize) -> f32 {
+    MIN_DAMPING + DAMPING_PER_INPUT * inputs as f32 / patches.max(1) as f32
 }
 
 /// The diagonal of a Hessian, which is the energy of each input, in rising order.
@@ -84,8 +89,7 @@ impl Diagonal {
             order,
             mean: energies.iter().sum::<f32>() / energies.len() as f32,
             energies,
-            damping: MIN_DAMPING
-                + DAMPING_PER_INPUT * patches.columns as f32 / hessian_patches.max(1) as f32,
+            damping: damping(patches.columns, hessian_patches),
         }
     }
 

@@ -4,11 +4,16 @@ mod activation_clipping;
 mod attention_splitting;
 pub mod bias_correction;
 pub mod drift_correction;
-mod equalization;
+pub mod equalization;
+mod exact_sums;
 pub mod gptq;
+mod head_dithering;
 pub mod int16_loops;
+mod rotation;
 pub mod sensitive_layers;
+mod token_scaling;
 pub mod transformers;
+mod vocabulary;
 pub mod weight_clipping;
 
 use super::pass::Pass;

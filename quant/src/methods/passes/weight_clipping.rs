@@ -81,7 +81,7 @@ pub fn clipped_weights(graph: &Graph, node: &Node, scheme: Scheme) -> Result<Opt
         return Ok(None);
     }
     let mut matrix = if let Some(geometry) = Geometry::of_editable(graph, node) {
-        geometry.to_matrix(values)
+        geometry.to_matrix(&values)
     } else if is_lookup(&node.op) && graph.has_one_use(node.inputs[weights.operand]) {
         // Each row of an embedding table has a scale, as an output channel does.
         let rows = tensor.shape()[0];

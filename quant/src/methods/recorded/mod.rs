@@ -6,7 +6,8 @@
 //! those to the same optimizer. All users of shared weights add to one Hessian, and get the same
 //! quantized weights.
 
-mod recorder;
+pub(super) mod recorder;
+pub(super) mod single_pass;
 mod task;
 
 use tflc_ir::{GraphId, Module};
@@ -56,16 +57,12 @@ pub fn optimize(
     }
 
     let samples = choose_samples(module, samples, &tasks, settings)?;
-    let recorder = Recorder {
-        module,
-        samples: &samples,
-        signatures: sampled_graphs(module, &samples).len(),
-    };
+    let signatures = sampled_graphs(module, &samples).len();
     let mut layers = 0;
     let mut done = 0;
-    for batch in batches(&tasks, &recorder) {
+    for batch in batches(&tasks, signatures) {
         let requests: Vec<_> = batch.iter().flat_map(|task| &task.requests).collect();
-        let mut recordings = match recorder.record(&requests) {
+        let mut recordings = match Recorder::new(module, &samples, requests).record() {
             // A model with a custom operator cannot run, so its weights are rounded to nearest.
             Err(QuantError::Calibration { cause, .. }) if cause.is_unsupported() => break,
             recordings => recordings?.into_iter(),
@@ -119,12 +116,12 @@ fn choose_samples<'a>(
 }
 
 /// Cuts the tasks into runs whose patches fit the memory. Each run has at least one task.
-fn batches<'t>(tasks: &'t [Task], recorder: &Recorder) -> Vec<&'t [Task]> {
+fn batches(tasks: &[Task], signatures: usize) -> Vec<&[Task]> {
     let mut batches = Vec::new();
     let mut start = 0;
     let mut bytes = 0;
     for (index, task) in tasks.iter().enumerate() {
-        let own: usize = task.requests.iter().map(|it| recorder.bytes(it)).sum();
+        let own: usize = task.requests.iter().map(|it| it.bytes() * signatures).sum();
         if index > start && bytes + own > MAX_BYTES {
             batches.push(&tasks[start..index]);
             start = index;

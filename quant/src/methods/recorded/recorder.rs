@@ -7,13 +7,16 @@
 use std::collections::HashMap;
 
 use fastrand::Rng;
-use tflc_ir::{Module, Tensor};
+use tflc_ir::{GraphId, Module, Tensor, ValueId};
 use tflc_runtime::{Kernels, Program, Samples, Session};
 
 use crate::boundary::ModuleValue;
+use crate::methods::settings::Settings;
 use crate::methods::support::geometry::{Block, Geometry};
 use crate::methods::support::patches::PatchSample;
+use crate::signatures::sampled_graphs;
 use crate::validate::Subset;
+use crate::weights::WeightFormat;
 use crate::{QuantError, Result, graph_of_sample};
 
 /// The patches that one Hessian needs.
@@ -31,6 +34,22 @@ pub struct Source {
 }
 
 impl Request {
+    pub fn new(source: Source, format: WeightFormat, settings: &Settings) -> Self {
+        let geometry = source.geometry;
+        let rows = geometry
+            .fan_in()
+            .min(settings.hessian_block_size(format, &geometry));
+        Self {
+            sources: vec![source],
+            patches: settings.hessian_patches(rows, geometry.is_depthwise),
+        }
+    }
+
+    /// About what the patches from one signature take.
+    pub fn bytes(&self) -> usize {
+        self.patches * self.patch_len() * size_of::<f32>()
+    }
+
     pub fn geometry(&self) -> Geometry {
         self.sources[0].geometry
     }
@@ -41,10 +60,12 @@ impl Request {
 }
 
 pub struct Recorder<'a> {
-    pub module: &'a Module,
-    pub samples: &'a Subset<'a>,
-    /// How many signatures the samples are for.
-    pub signatures: usize,
+    module: &'a Module,
+    samples: &'a Subset<'a>,
+    requests: Vec<&'a Request>,
+    /// For each request, the most patches from one sample.
+    shares: Vec<usize>,
+    readers: HashMap<ModuleValue, Vec<Reader>>,
 }
 
 /// A source, and the position of its request.
@@ -53,21 +74,13 @@ struct Reader {
     geometry: Geometry,
 }
 
-impl Recorder<'_> {
-    /// The most memory that the patches of a request take.
-    pub fn bytes(&self, request: &Request) -> usize {
-        self.share(request) * self.samples.len() * request.patch_len() * size_of::<f32>()
-    }
-
-    /// The most patches from one sample.
-    fn share(&self, request: &Request) -> usize {
-        (request.patches * self.signatures).div_ceil(self.samples.len())
-    }
-
-    /// For each request, a tensor `[patches, kernel height, kernel width, channels]`.
-    pub fn record(&self, requests: &[&Request]) -> Result<Vec<Tensor>> {
+impl<'a> Recorder<'a> {
+    pub fn new(module: &'a Module, samples: &'a Subset<'a>, requests: Vec<&'a Request>) -> Self {
+        let signatures = sampled_graphs(module, samples).len();
+        let mut shares = Vec::new();
         let mut readers: HashMap<ModuleValue, Vec<Reader>> = HashMap::new();
         for (position, request) in requests.iter().enumerate() {
+            shares.push((request.patches * signatures).div_ceil(samples.len()));
             for source in &request.sources {
                 readers.entry(source.value).or_default().push(Reader {
                     request: position,
@@ -75,22 +88,88 @@ impl Recorder<'_> {
                 });
             }
         }
-        let mut recorded = vec![Vec::new(); requests.len()];
+        Self {
+            module,
+            samples,
+            requests,
+            shares,
+            readers,
+        }
+    }
+
+    /// Runs the samples, and returns what [`Recording::finish`] does.
+    pub fn record(&self) -> Result<Vec<Tensor>> {
+        let mut recording = self.recording();
         Program::new(self.module, Kernels::Litert)?.map_samples(
             self.samples,
             |session: &mut Session, position, inputs| {
-                self.record_sample(session, position, inputs, requests, &readers)
+                let sample = self.samples.index(position);
+                let mut reservoirs = self.reservoirs(sample);
+                let entry = graph_of_sample(self.module, self.samples, position);
+                session
+                    .run_observed(entry, inputs, &mut |graph, value, tensor| {
+                        self.draw(&mut reservoirs, graph, value, tensor);
+                    })
+                    .map_err(|cause| QuantError::Calibration { sample, cause })?;
+                Ok(reservoirs)
             },
-            |_, reservoirs| {
-                for (all, reservoir) in recorded.iter_mut().zip(reservoirs) {
-                    all.extend(reservoir.elements);
-                }
+            |_, reservoirs| -> Result<()> {
+                recording.add(reservoirs);
                 Ok(())
             },
         )?;
+        recording.finish()
+    }
 
+    /// Room for the patches of the sample with this index among all.
+    pub fn reservoirs(&self, sample: usize) -> Vec<Reservoir> {
+        let shares = self.shares.iter();
+        shares.map(|&share| Reservoir::new(share, sample)).collect()
+    }
+
+    /// Takes patches from a value that a sample has reached.
+    pub fn draw(
+        &self,
+        reservoirs: &mut [Reservoir],
+        graph: GraphId,
+        value: ValueId,
+        tensor: &Tensor,
+    ) {
+        let readers = self.readers.get(&ModuleValue::new(graph, value));
+        for reader in readers.into_iter().flatten() {
+            reservoirs[reader.request].draw_from(tensor, reader.geometry);
+        }
+    }
+
+    pub fn recording(&self) -> Recording<'_> {
+        let sizes = self.requests.iter().map(|it| it.bytes() / size_of::<f32>());
+        Recording {
+            requests: &self.requests,
+            // Each sample's share is rounded up, for which this leaves room.
+            elements: sizes
+                .map(|size| Vec::with_capacity(size + size / 4))
+                .collect(),
+        }
+    }
+}
+
+/// The patches of all samples so far, for each request.
+pub struct Recording<'a> {
+    requests: &'a [&'a Request],
+    elements: Vec<Vec<f32>>,
+}
+
+impl Recording<'_> {
+    pub fn add(&mut self, reservoirs: Vec<Reservoir>) {
+        for (all, reservoir) in self.elements.iter_mut().zip(reservoirs) {
+            all.extend(reservoir.elements);
+        }
+    }
+
+    /// For each request, a tensor `[patches, kernel height, kernel width, channels]`.
+    pub fn finish(self) -> Result<Vec<Tensor>> {
         let mut tensors = Vec::new();
-        for (request, elements) in requests.iter().zip(recorded) {
+        for (request, elements) in self.requests.iter().zip(self.elements) {
             let geometry = request.geometry();
             let [height, width] = geometry.kernel;
             let count = elements.len() / request.patch_len();
@@ -99,36 +178,11 @@ impl Recorder<'_> {
         }
         Ok(tensors)
     }
-
-    fn record_sample(
-        &self,
-        session: &mut Session,
-        position: usize,
-        inputs: Vec<Tensor>,
-        requests: &[&Request],
-        readers: &HashMap<ModuleValue, Vec<Reader>>,
-    ) -> Result<Vec<Reservoir>> {
-        let sample = self.samples.index(position);
-        let mut reservoirs: Vec<Reservoir> = requests
-            .iter()
-            .map(|request| Reservoir::new(self.share(request), sample))
-            .collect();
-        let entry = graph_of_sample(self.module, self.samples, position);
-        session
-            .run_observed(entry, inputs, &mut |graph, value, tensor| {
-                let at = ModuleValue::new(graph, value);
-                for reader in readers.get(&at).into_iter().flatten() {
-                    reservoirs[reader.request].draw_from(tensor, reader.geometry);
-                }
-            })
-            .map_err(|cause| QuantError::Calibration { sample, cause })?;
-        Ok(reservoirs)
-    }
 }
 
 /// A uniform sample of a stream of patches, by Algorithm R of Vitter, "Random Sampling with a
 /// Reservoir", 1985.
-struct Reservoir {
+pub struct Reservoir {
     elements: Vec<f32>,
     capacity: usize,
     offered: usize,
@@ -166,7 +220,7 @@ impl Reservoir {
 
     fn offer(&mut self, patch: &[f32]) {
         // One infinite element would spoil the whole Hessian.
-        if !patch.iter().all(|element| element.is_finite()) {
+        if patch.iter().fold(false, |any, x| any | !x.is_finite()) {
             return;
         }
         self.offered += 1;

@@ -8,7 +8,7 @@ use tflc_ir::{Graph, Module, Node, Op, Tensor};
 use super::recorder::{Request, Source};
 use crate::boundary::{ModuleNode, ModuleValue};
 use crate::methods::layerwise::layer::{Layer, Optimized};
-use crate::methods::passes::bias_correction::shift_bias;
+use crate::methods::passes::bias_correction::shift_for_weights;
 use crate::methods::settings::Settings;
 use crate::methods::support::geometry::{Geometry, LSTM_INPUT_WEIGHTS, bias_operand};
 use crate::plan::{Plan, Weights};
@@ -50,11 +50,13 @@ impl Task {
             let Some(sources) = sources(graph, user, node) else {
                 return Vec::new();
             };
+            let sources = sources.into_iter();
+            let requests = sources.map(|source| Request::new(source, format, settings));
             let own = Self {
                 users: vec![user],
                 format,
                 limits: scheme.weight_range(graph, node),
-                requests: requests(sources, format, settings),
+                requests: requests.collect(),
             };
             // One scale for the whole tensor cannot take up a factor on each channel.
             let has_channel_scales = format.grouping != Grouping::Tensor;
@@ -124,7 +126,7 @@ impl Task {
                     entry.bias = None;
                 }
                 let graph = module.graph(user.graph);
-                shift_bias(graph, graph.node(user.node), entry, &bias_shift)?;
+                shift_for_weights(graph, graph.node(user.node), entry, &bias_shift)?;
             }
         }
         Ok(())
@@ -177,7 +179,7 @@ impl Task {
         let inputs = &patches[request..=request];
         let layer = Layer {
             geometry,
-            weights: geometry.to_matrix(weights.values()?.into_owned()),
+            weights: geometry.to_matrix(&weights.values()?),
             format: self.format,
             limits: self.limits,
             float_inputs: inputs,
@@ -226,17 +228,4 @@ fn sources(graph: &Graph, at: ModuleNode, node: &Node) -> Option<Vec<Source>> {
         sources.push(Source { value, geometry });
     }
     Some(sources)
-}
-
-fn requests(sources: Vec<Source>, format: WeightFormat, settings: &Settings) -> Vec<Request> {
-    let mut requests = Vec::new();
-    for source in sources {
-        let geometry = source.geometry;
-        let rows = geometry.fan_in().min(settings.hessian_block_size(format));
-        requests.push(Request {
-            sources: vec![source],
-            patches: settings.hessian_patches(rows, geometry.is_depthwise),
-        });
-    }
-    requests
 }

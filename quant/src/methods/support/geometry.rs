@@ -240,11 +240,11 @@ impl Geometry {
     }
 
     /// Turns stored weights into a matrix `[fan-in, outputs]`.
-    pub fn to_matrix(self, weights: Vec<f32>) -> Matrix {
+    pub fn to_matrix(self, weights: &[f32]) -> Matrix {
         if self.is_depthwise {
-            Matrix::new(self.fan_in(), self.output_channels, weights)
+            Matrix::new(self.fan_in(), self.output_channels, weights.to_vec())
         } else {
-            Matrix::new(self.output_channels, self.fan_in(), weights).transposed()
+            Matrix::transpose_of(weights, self.output_channels, self.fan_in())
         }
     }
 

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use rayon::prelude::*;
-use tflc_runtime::matmul;
+use tflc_runtime::{matmul, transpose_values};
 
 /// The side of a tile of a product. Three tiles fit the second-level cache.
 pub const TILE: usize = 384;
@@ -63,16 +63,13 @@ impl Matrix {
     }
 
     pub fn transposed(&self) -> Self {
-        let mut transposed = Self::zeros(self.columns, self.rows);
-        // Sixteen rows at a time fill whole cache lines of the result.
-        for rows in chunks(0..self.rows, 16) {
-            for column in 0..self.columns {
-                let elements = &mut transposed.row_mut(column)[rows.clone()];
-                for (element, row) in elements.iter_mut().zip(rows.clone()) {
-                    *element = self.data[row * self.columns + column];
-                }
-            }
-        }
+        Self::transpose_of(&self.data, self.rows, self.columns)
+    }
+
+    /// The transpose of a row-major matrix of this size.
+    pub fn transpose_of(data: &[f32], rows: usize, columns: usize) -> Self {
+        let mut transposed = Self::zeros(columns, rows);
+        transpose_values(data, &[rows, columns], &[1, 0], &mut transposed.data);
         transposed
     }
 }
@@ -162,6 +159,15 @@ pub fn chunks(range: Range<usize>, size: usize) -> impl DoubleEndedIterator<Item
 pub fn add_scaled(to: &mut [f32], factor: f32, from: &[f32]) {
     for (to, from) in to.iter_mut().zip(from) {
         *to += factor * from;
+    }
+}
+
+/// Multiplies each column of a row-major matrix by its factor.
+pub fn multiply_rows(values: &mut [f32], factors: &[f32]) {
+    for row in values.chunks_mut(factors.len().max(1)) {
+        for (value, factor) in row.iter_mut().zip(factors) {
+            *value *= factor;
+        }
     }
 }
 

@@ -7,7 +7,7 @@
 use super::Editor;
 use super::normalization::{LONGEST_PATH, exponent};
 use crate::plan::{LOG_SOFTMAX_DEPTH, Reason, Scheme};
-use crate::roles::{computed_operands, data_inputs, is_weighted};
+use crate::roles::{computed_operands, data_inputs, is_row_peak, is_weighted};
 use crate::statistics::Observations;
 use crate::{IntType, Range};
 use std::collections::HashSet;
@@ -145,6 +145,14 @@ impl Editor<'_> {
                 upstream: Upstream::ThroughLayer,
                 ..ROOT
             },
+            // The rounding errors of a row are small against its own peak.
+            Op::Binary(Binary::Div, _) if is_row_peak(self.module.graph(id), node.inputs[1]) => {
+                Singularity {
+                    operand: 1,
+                    steps: 10.0,
+                    upstream: Upstream::ToLayer,
+                }
+            }
             Op::Binary(Binary::Div, _) => Singularity {
                 operand: 1,
                 steps: 10.0,

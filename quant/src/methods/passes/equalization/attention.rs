@@ -57,6 +57,7 @@ pub fn propose(
     let mut balanced = Vec::new();
     for product in products {
         let scores = attention.balance_scores(product);
+        let scores = scores.or_else(|| attention.centre_keys(product));
         balanced.extend(scores.or_else(|| attention.balance_values(product)));
     }
     // One layer may compute queries, keys and values, so its map is complete only now.
@@ -224,6 +225,27 @@ impl Attention<'_> {
         }
         Some(Balanced {
             projections: vec![queries.projection, keys.projection],
+            output_projection: None,
+        })
+    }
+
+    /// Only centres the keys, if this product is `Q Kᵀ` and no layer gives its queries. A
+    /// detector's learned queries are constants.
+    fn centre_keys(&mut self, product: &Node) -> Option<Balanced> {
+        let Op::BatchMatMul { adj_y, .. } = product.op else {
+            return None;
+        };
+        if !only_feeds_softmax(self.sized, product.outputs[0]) {
+            return None;
+        }
+        let keys = self.features(product, 1, adj_y)?;
+        let projection = self.projections.get_mut(&keys.projection)?;
+        for channel in keys.channels {
+            let centre = projection.observed.mean(channel as usize);
+            projection.map.set(channel as usize, centre, 1.0);
+        }
+        Some(Balanced {
+            projections: vec![keys.projection],
             output_projection: None,
         })
     }

@@ -5,10 +5,9 @@ use std::collections::HashSet;
 
 use tflc_ir::{Graph, Node, NodeId, Op, ValueId};
 
-use super::channel_map::mark_equalized;
 use super::labels::{is_scalar_product, rearranges};
 use super::sample_shapes::SizedGraph;
-use crate::roles::{reads_only_shape, users};
+use crate::roles::{mark_equalized, reads_only_shape, users};
 
 /// Marks a layer, and what follows it up to the softmax or the next layer.
 pub fn mark_until_restored(graph: &mut Graph, layer: NodeId) {

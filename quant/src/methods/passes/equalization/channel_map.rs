@@ -7,7 +7,8 @@ use tflc_ir::op::Binary;
 use tflc_ir::{Graph, NodeId, Op, Origin, Tensor, ValueId};
 
 use crate::methods::support::geometry::{EditableLayer, bias_operand, bias_or_zeros};
-use crate::roles::EQUALIZED;
+use crate::methods::support::matrix::multiply_rows;
+use crate::roles::{EQUALIZED, add_in_place_of};
 use crate::statistics::Channels;
 use crate::{Range, Result};
 
@@ -34,7 +35,7 @@ impl ChannelMap {
         self.factors[channel] = factor;
     }
 
-    fn inverse_factors(&self) -> Vec<f32> {
+    pub fn inverse_factors(&self) -> Vec<f32> {
         self.factors.iter().map(|factor| factor.recip()).collect()
     }
 
@@ -44,7 +45,7 @@ impl ChannelMap {
         let mut parameters = Parameters::of(graph, layers)?;
         if geometry.is_depthwise {
             for tap in parameters.weights.chunks_mut(geometry.output_channels) {
-                multiply(tap, &self.factors);
+                multiply_rows(tap, &self.factors);
             }
         } else {
             for (filter, factor) in parameters
@@ -81,12 +82,12 @@ impl ChannelMap {
                 .map(|output| inverses[geometry.first_input(output)])
                 .collect();
             for tap in parameters.weights.chunks_mut(geometry.output_channels) {
-                multiply(tap, &by_output);
+                multiply_rows(tap, &by_output);
             }
         } else {
             for (output, filter) in parameters.weights.chunks_mut(geometry.fan_in()).enumerate() {
                 for tap in filter.chunks_mut(geometry.group_inputs()) {
-                    multiply(tap, &inverses[geometry.first_input(output)..]);
+                    multiply_rows(tap, &inverses[geometry.first_input(output)..]);
                 }
             }
         }
@@ -107,7 +108,7 @@ impl ChannelMap {
         let mut factors = vec![1.0; channels];
         absorb_constant(graph, Binary::Add, &mut input, &mut offsets);
         absorb_constant(graph, Binary::Mul, &mut input, &mut factors);
-        multiply(&mut factors, &self.factors);
+        multiply_rows(&mut factors, &self.factors);
         self.map_each(&mut offsets);
         add_affine(graph, input, factors, offsets, &name)
     }
@@ -136,15 +137,6 @@ impl ChannelMap {
         }
     }
 
-    /// The range of a whole tensor after its channels are scaled, without any shift.
-    pub fn scaled_range(&self, observed: &Channels) -> Range {
-        let mut whole = Range::EMPTY;
-        for (channel, &factor) in self.factors.iter().enumerate() {
-            whole = whole.hull(observed.range(channel).scaled(factor));
-        }
-        whole
-    }
-
     /// The limits for a mapped value whose `planned` range was narrower than what was observed. An
     /// end at which that cut nothing off has no limit.
     pub fn limits(&self, observed: &Channels, planned: Range) -> Range {
@@ -164,13 +156,6 @@ impl ChannelMap {
     }
 }
 
-/// Adds a name that tells `debug` and `diff` that a node's result is on another scale.
-pub fn mark_equalized(graph: &mut Graph, node: NodeId) {
-    let origin = &graph.node(node).origin;
-    let mark = Origin::new(format!("{}{EQUALIZED}", origin.name()));
-    graph.set_origin(node, origin.then(&mark));
-}
-
 pub fn weights_of<'a>(graph: &'a Graph, layer: &EditableLayer) -> Result<Cow<'a, [f32]>> {
     let mut all: Cow<[f32]> = Cow::default();
     for operand in layer.weight_operands(graph) {
@@ -187,12 +172,6 @@ pub fn weights_of<'a>(graph: &'a Graph, layer: &EditableLayer) -> Result<Cow<'a,
 fn weight_tensor<'a>(graph: &'a Graph, layer: &EditableLayer, operand: usize) -> &'a Tensor {
     let weights = graph.constant(graph.node(layer.id).inputs[operand]);
     weights.expect("an editable layer has constant weights")
-}
-
-fn multiply(values: &mut [f32], factors: &[f32]) {
-    for (value, factor) in values.iter_mut().zip(factors) {
-        *value *= factor;
-    }
 }
 
 fn has_nonzero(values: &[f32]) -> bool {
@@ -273,7 +252,7 @@ impl Parameters {
                 start => self.weights.split_off(start),
             };
             let tensor = Tensor::from_vec(old.shape(), own)?;
-            let new = add_replacement(graph, graph.node(first.id).inputs[operand], tensor);
+            let new = add_in_place_of(graph, graph.node(first.id).inputs[operand], tensor);
             for layer in layers {
                 set_operand(graph, layer.id, operand, new);
             }
@@ -283,7 +262,7 @@ impl Parameters {
             let old = graph.node(layer.id).input(operand);
             if old.is_some() || has_nonzero(&bias) {
                 let old = old.unwrap_or(ValueId::ABSENT);
-                let new = add_replacement(graph, old, Tensor::vector(bias));
+                let new = add_in_place_of(graph, old, Tensor::vector(bias));
                 set_operand(graph, layer.id, operand, new);
             }
         }
@@ -298,12 +277,4 @@ fn set_operand(graph: &mut Graph, layer: NodeId, operand: usize, new: ValueId) {
     let old = std::mem::replace(&mut inputs[operand], new);
     graph.set_inputs(layer, &inputs);
     graph.release_if_unused(old);
-}
-
-fn add_replacement(graph: &mut Graph, old: ValueId, tensor: Tensor) -> ValueId {
-    let new = graph.add_constant(tensor);
-    if let Some(name) = graph.value(old).name.clone() {
-        graph.set_name(new, name);
-    }
-    new
 }

@@ -5,11 +5,12 @@
 
 use tflc_ir::{Graph, GraphId, Module, Node, Op, Origin, Tensor};
 
-use super::channel_map::{ChannelMap, mark_equalized, weights_of};
+use super::channel_map::{ChannelMap, weights_of};
 use super::group::ChannelStatistics;
 use super::ties::{self, Edit, Side};
 use crate::methods::support::geometry::EditableLayer;
 use crate::plan::{GraphPlan, Plan};
+use crate::roles::mark_equalized;
 use crate::roles::{EQUALIZED, reads_only_shape, users};
 use crate::sharing::SharedWeights;
 use crate::{Result, Statistics};

@@ -3,11 +3,11 @@
 use tflc_ir::op::{Activation, Unary};
 use tflc_ir::{Graph, GraphId, Node, NodeId, Op, ValueId};
 
-use super::channel_map::{ChannelMap, mark_equalized};
+use super::channel_map::ChannelMap;
 use super::ties::{Edit, Side};
 use crate::methods::support::geometry::EditableLayer;
 use crate::plan::GraphPlan;
-use crate::roles::{reads_only_shape, users};
+use crate::roles::{mark_equalized, reads_only_shape, users};
 use crate::statistics::Channels;
 use crate::{Result, Statistics};
 

@@ -29,8 +29,10 @@ mod shared_attention;
 mod smoothquant;
 mod ties;
 
+use std::collections::HashMap;
+
 use rayon::prelude::*;
-use tflc_ir::{Graph, GraphId, Module, ValueId};
+use tflc_ir::{Graph, GraphId, Module};
 
 use crate::boundary::ModuleValue;
 use crate::methods::candidate::Candidate;
@@ -40,8 +42,8 @@ use crate::methods::support::simulate::scheduled_nodes;
 use crate::plan::{GraphPlan, Plan};
 use crate::roles::is_real;
 use crate::sharing::SharedWeights;
-use crate::{Range, Result, Statistics, entry};
-use channel_map::ChannelMap;
+use crate::{Range, Result, Statistics};
+pub use channel_map::ChannelMap;
 use group::{ChannelStatistics, Group, Member, Site};
 use ties::Edit;
 
@@ -81,7 +83,6 @@ impl Pass for Equalization {
             for placed in &groups {
                 placed.group.finish(module.graph_mut(placed.graph), &map)?;
                 outcome.add_group(placed, &map, plan, statistics);
-                outcome.has_unknown_ranges |= placed.graph != entry(module);
             }
         }
         for graph in &mut module.graphs {
@@ -96,7 +97,7 @@ impl Pass for Equalization {
         } else if outcome.has_unknown_ranges {
             ModelChange::Unknown
         } else {
-            ModelChange::KnownRanges(outcome.ranges)
+            ModelChange::Scaled(outcome.factors)
         })
     }
 
@@ -113,8 +114,8 @@ impl Pass for Equalization {
 struct Outcome {
     /// How many groups, products and concatenations were changed.
     count: usize,
-    /// The new ranges of changed values, and whether other values have to be measured.
-    ranges: Vec<(ValueId, Range)>,
+    /// The factors on the changed values, and whether other values have to be measured.
+    factors: HashMap<ModuleValue, Vec<f32>>,
     has_unknown_ranges: bool,
     limits: Vec<(ModuleValue, Range)>,
 }
@@ -140,10 +141,11 @@ impl Outcome {
             let Some(observed) = ChannelStatistics::new(statistics, graph).get(value) else {
                 continue;
             };
-            self.ranges.push((value, map.scaled_range(observed)));
+            let at = ModuleValue::new(graph, value);
+            self.factors.insert(at, map.factors.clone());
             if group.consumers.is_empty() {
                 let limits = map.limits(observed, plan[graph][value].range);
-                self.limits.push((ModuleValue::new(graph, value), limits));
+                self.limits.push((at, limits));
             }
         }
     }

@@ -12,7 +12,7 @@ use tflc_ir::{Graph, NodeId};
 
 use super::channel_map::weights_of;
 use super::group::{ChannelStatistics, Group};
-use crate::methods::support::geometry::Geometry;
+use crate::methods::support::geometry::{EditableLayer, Geometry};
 use crate::plan::GraphPlan;
 use crate::statistics::Channels;
 use crate::weights::{Grouping, WeightFormat};
@@ -85,7 +85,9 @@ impl NoiseModel {
                 .scheme
                 .weights()
                 .unwrap_or(WeightFormat::INT8);
-            model.add_consumer(&weights_of(graph, layer)?, &layer.geometry, format, input);
+            let importance = importance(graph, statistics, layer, &group.consumers);
+            let weights = weights_of(graph, layer)?;
+            model.add_consumer(&weights, &layer.geometry, format, input, importance);
         }
         for layer in &group.producers {
             if is_per_tensor(plan, layer.id)
@@ -106,6 +108,7 @@ impl NoiseModel {
         geometry: &Geometry,
         format: WeightFormat,
         input: &Channels,
+        importance: f32,
     ) {
         let is_per_tensor = format.grouping == Grouping::Tensor;
         let stride = if is_per_tensor {
@@ -113,7 +116,7 @@ impl NoiseModel {
         } else {
             geometry.output_channels.div_ceil(SAMPLED_OUTPUTS)
         };
-        self.add_sensitivities(weights, geometry, stride);
+        self.add_sensitivities(weights, geometry, stride, importance);
 
         let mut magnitudes: Vec<Vec<f32>> = Vec::new();
         for output in (0..geometry.output_channels).step_by(stride) {
@@ -137,7 +140,7 @@ impl NoiseModel {
         let share_left = if is_per_tensor { 1.0 } else { LEFT_BY_GPTQ };
         self.consumers.push(Consumer {
             magnitudes,
-            unit_noise: share_left * outputs_per_scale * geometry.taps() as f32
+            unit_noise: importance * share_left * outputs_per_scale * geometry.taps() as f32
                 / format.max_value().powi(2),
             input_variances: (0..geometry.input_channels)
                 .map(|channel| input.variance(channel))
@@ -146,7 +149,13 @@ impl NoiseModel {
     }
 
     /// Adds a layer's squared weights, estimated from every `stride`th output channel.
-    fn add_sensitivities(&mut self, weights: &[f32], geometry: &Geometry, stride: usize) {
+    fn add_sensitivities(
+        &mut self,
+        weights: &[f32],
+        geometry: &Geometry,
+        stride: usize,
+        importance: f32,
+    ) {
         let outputs = 0..geometry.output_channels;
         let mut chosen: Vec<usize> = outputs.clone().step_by(stride).collect();
         let mut multiplicity = stride as f32;
@@ -157,7 +166,7 @@ impl NoiseModel {
         }
         for output in chosen {
             geometry.for_each_weight(weights, output, |channel, weight| {
-                self.sensitivities[channel] += multiplicity * weight * weight;
+                self.sensitivities[channel] += importance * multiplicity * weight * weight;
             });
         }
     }
@@ -209,6 +218,30 @@ impl NoiseModel {
         }
         (of_activations + of_producers) * amplification + of_consumers
     }
+}
+
+/// What the noise in a consumer's result counts for. The results of several consumers may be in
+/// any units, such as pixels beside metres, so each is measured against its own power.
+fn importance(
+    graph: &Graph,
+    statistics: ChannelStatistics,
+    layer: &EditableLayer,
+    consumers: &[EditableLayer],
+) -> f32 {
+    let powers = consumers
+        .iter()
+        .filter_map(|consumer| result_power(graph, statistics, consumer));
+    let greatest = powers.fold(0.0, f32::max);
+    result_power(graph, statistics, layer).map_or(1.0, |own| greatest / own)
+}
+
+fn result_power(
+    graph: &Graph,
+    statistics: ChannelStatistics,
+    layer: &EditableLayer,
+) -> Option<f32> {
+    let power = statistics.get(graph.node(layer.id).outputs[0])?.power();
+    power.is_normal().then_some(power)
 }
 
 fn activations(

@@ -10,6 +10,7 @@ use tflc_ir::{Node, Op, ValueId};
 
 use super::group::{Group, Site, commutes_with_scaling};
 use crate::IntType;
+use crate::methods::passes::vocabulary::is_vocabulary_layer;
 use crate::methods::support::geometry::EditableLayer;
 use crate::plan::Reason;
 use crate::roles::is_weighted;
@@ -46,6 +47,10 @@ pub fn after_layer(site: &Site, layer: EditableLayer) -> Option<Group> {
         && site.users(value).all(|user| is_in_region(site, user));
     if !is_8_bit || !only_feeds_region || site.is_fixed(value) || !commutes_with_scaling(activation)
     {
+        return None;
+    }
+    // Calibration shows few of the words at their likeliest, so it tells nothing of their ranges.
+    if is_vocabulary_layer(site.graph, node) {
         return None;
     }
     Some(Group {

@@ -29,6 +29,9 @@ const MIN_SHARE: f64 = 0.1;
 const MAX_SHARE: f64 = 0.25;
 /// A layer gets 4 bits if its noise per weight is below this share of the average.
 const MIN_RELATIVE_NOISE: f64 = 0.5;
+/// The multiply-adds of all probes on all samples, if each probe ran the whole model.
+const PROBING_WORK: f64 = 2e12;
+const MIN_SAMPLES: usize = 2;
 
 pub struct SensitiveLayers;
 
@@ -120,8 +123,9 @@ fn measure_noise(context: &Context, candidate: &Candidate, layers: &mut [Layer])
     let Some(samples) = context.samples else {
         return Ok(());
     };
-    let samples = samples.at_most(candidate.settings.sensitivity_samples());
     let module = &candidate.module;
+    let count = affordable_samples(module, layers.len());
+    let samples = samples.at_most(count.min(candidate.settings.sensitivity_samples()));
     let mut measured: Vec<Option<f64>> = vec![None; layers.len()];
     for id in module.graph_ids() {
         let mut probes = Vec::new();
@@ -146,6 +150,16 @@ fn measure_noise(context: &Context, candidate: &Candidate, layers: &mut [Layer])
         }
     }
     Ok(())
+}
+
+/// Each probe runs the rest of the model, so one with many large layers gets few samples.
+fn affordable_samples(module: &Module, probes: usize) -> usize {
+    let mut work: f64 = 1.0;
+    for graph in &module.graphs {
+        let of_nodes = graph.nodes().map(|node| graph.multiply_adds(node) as f64);
+        work += of_nodes.sum::<f64>() * probes as f64;
+    }
+    ((PROBING_WORK / work) as usize).max(MIN_SAMPLES)
 }
 
 fn most_sensitive(mut layers: Vec<Layer>) -> Vec<ModuleNode> {

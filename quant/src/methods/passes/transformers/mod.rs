@@ -45,7 +45,7 @@ impl Pass for Transformers {
         if !has_normalization(module) {
             return Ok(None);
         }
-        let rebuilt = layer_norm::rebuild_all(module, &job.plan()?)?;
+        let rebuilt = layer_norm::rebuild_all(module, &job.schemes()?)?;
         Ok(count_note("layer norms rebuilt", rebuilt))
     }
 
