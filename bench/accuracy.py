@@ -1,8 +1,9 @@
 """Measures in LiteRT the accuracy that each effort keeps, or with --ablate what each method adds.
 
-Each folder holds `model.pb` and three files with one array per name and the samples along axis 0:
-`calibration.npz` and `samples.npz` with inputs, and `expected.npz` with TensorFlow's outputs for the latter.
-A classifier also has `labels.npy`. TFLC names the binary.
+Each folder holds `model.pb` or `model.onnx`, and three files with one array per name and the samples along axis 0:
+`calibration.npz` and `samples.npz` with inputs, and `expected.npz` with the original's outputs for the latter.
+A classifier also has `labels.npy`. A language model has the input `ids` and the output `logits`, and its quality is
+its perplexity over the original's. TFLC names the binary.
 """
 
 import argparse
@@ -14,17 +15,22 @@ from harness import print_header, print_row, run_litert, run_tflc
 
 METHODS = [
     "transformers",
+    "token-scaling",
+    "vocabulary",
+    "rotation",
     "attention-splitting",
     "wide-loops",
+    "head-dithering",
     "equalization",
     "activation-clipping",
+    "exact-sums",
     "weight-clipping",
     "rounding",
     "bias-correction",
     "drift-correction",
     "sensitive-layers",
 ]
-COLUMNS = ["Model", "Mode", "Effort", "Without", "SQNR, dB", "Top-1", "MB", "LiteRT, ms", "Processor, s", "Wall, s"]
+COLUMNS = ["Model", "Mode", "Effort", "Without", "SQNR, dB", "Quality", "MB", "LiteRT, ms", "Processor, s", "Wall, s"]
 
 
 def sqnr_db(expected: np.ndarray, actual: np.ndarray) -> float:
@@ -32,16 +38,29 @@ def sqnr_db(expected: np.ndarray, actual: np.ndarray) -> float:
     return float(10 * np.log10(np.sum(expected**2) / np.sum((expected - actual) ** 2)))
 
 
+def perplexity(logits: np.ndarray, ids: np.ndarray) -> float:
+    """Each token's logits are judged by the token after it."""
+    losses = []
+    for scores, words in zip(logits, ids, strict=True):
+        rows = scores.reshape(words.size, -1)[:-1].astype(np.float64)
+        chosen = rows[np.arange(len(rows)), words.ravel()[1:]]
+        losses.append(np.logaddexp.reduce(rows, axis=1) - chosen)
+    return float(np.exp(np.mean(losses)))
+
+
 def score(folder: Path, model: Path, most: int) -> list[str]:
     feeds, expected = (dict(np.load(folder / name)) for name in ("samples.npz", "expected.npz"))
     count = min(most, len(next(iter(feeds.values()))))
     actual, seconds = run_litert(model, feeds, count)
     worst = min(sqnr_db(expected[name][:count], actual[name]) for name in expected)
-    top1 = ""
+    quality = ""
     if (labels := folder / "labels.npy").exists():
         (scores,) = actual.values()
-        top1 = f"{np.mean(scores.reshape(count, -1).argmax(1) == np.load(labels)[:count]):.1%}"
-    return [f"{worst:.1f}", top1, f"{model.stat().st_size / 1e6:.2f}", f"{min(seconds) * 1000:.1f}"]
+        quality = f"{np.mean(scores.reshape(count, -1).argmax(1) == np.load(labels)[:count]):.1%}"
+    elif list(feeds) == ["ids"] and list(expected) == ["logits"]:
+        ids = feeds["ids"][:count]
+        quality = f"{perplexity(actual['logits'], ids) / perplexity(expected['logits'][:count], ids):.3f}"
+    return [f"{worst:.1f}", quality, f"{model.stat().st_size / 1e6:.2f}", f"{min(seconds) * 1000:.1f}"]
 
 
 def measure(folder: Path, flags: list[str], switched_off: list[str], most: int) -> list[str]:
@@ -49,7 +68,8 @@ def measure(folder: Path, flags: list[str], switched_off: list[str], most: int) 
         model, recipe = Path(scratch) / "model.tflite", Path(scratch) / "recipe.toml"
         recipe.write_text("[methods]\n" + "".join(f"{method} = false\n" for method in switched_off))
         data = ["--calibration", str(folder / "calibration.npz"), "--recipe", str(recipe)]
-        cost = run_tflc(["convert", folder / "model.pb", "-o", model, *data, *flags])
+        source = next(path for name in ("model.pb", "model.onnx") if (path := folder / name).exists())
+        cost = run_tflc(["convert", source, "-o", model, *data, *flags])
         return [*score(folder, model, most), f"{cost.processor_seconds:.1f}", f"{cost.seconds:.1f}"]
 
 

@@ -8,7 +8,17 @@ import re
 import sys
 from pathlib import Path
 
-from quantized import layers, lengths, masks, nested, outputs, precision, ranges, trained  # noqa: F401  (they register)
+from quantized import (  # noqa: F401  (they register)
+    layers,
+    lengths,
+    masks,
+    nested,
+    outputs,
+    precision,
+    ranges,
+    trained,
+    transformers,
+)
 from quantized.recording import MODELS, record
 
 

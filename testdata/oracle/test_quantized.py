@@ -13,7 +13,13 @@ MODELS = Path(__file__).parents[1] / "quantized"
 KERNELS = [OpResolverType.AUTO, OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES]
 # The least SQNR of each mode, in dB, on the models that have every kind of layer.
 FLOORS = {"fp16": 55, "weight-only": 35, "dynamic": 30, "dynamic-int4": 12, "uint8": 22, "int16x8": 33, "int4": 12}
-EQUALIZED = ["uneven_parts_into_layer"]
+# Minimum and maximum cannot serve these models.
+NEED_METHODS = [
+    "uneven_parts_into_layer",
+    "strong_first_token",
+    "tied_table_with_huge_channel",
+    "head_on_a_mean_of_tokens",
+]
 LAYERED = ["convolutions", "products", "tied_embedding", "computed_weights", "image_block", "lstm_stacked"]
 
 
@@ -81,11 +87,10 @@ def worst_sqnr_db(name, file):
 @pytest.mark.parametrize("name", sorted(folder.name for folder in MODELS.iterdir()))
 def test_own_mode(name, effort, tmp_path):
     case, file = case_of(name), tmp_path / "model.tflite"
-    if effort == "low" and name in EQUALIZED:
-        pytest.skip("minimum and maximum cannot serve this model")
     summary = convert(name, case["mode"], file, "--effort", effort, *["--integer-only"] * case["integer_only"])
     assert all(scheme.startswith("int") or scheme == "dynamic" for scheme in summary["layers"])
-    assert worst_sqnr_db(name, file) >= case["min_sqnr_db"]
+    is_within_reach = effort != "low" or name not in NEED_METHODS
+    assert (worst_sqnr_db(name, file) >= case["min_sqnr_db"]) == is_within_reach
 
 
 @pytest.mark.parametrize("mode", FLOORS)

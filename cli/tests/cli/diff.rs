@@ -85,6 +85,17 @@ fn a_float_model_aligns_with_its_integer_form() {
 }
 
 #[test]
+fn rotated_weights_are_not_compared_one_by_one() {
+    let sandbox = Sandbox::new();
+    sandbox.copy("quantized/tied_table_with_huge_channel", "tied");
+    let plain = sandbox.convert("tied/model.pb --quantize dynamic --effort low");
+    sandbox.write("plain.tflite", plain);
+    sandbox.convert("tied/model.pb --quantize dynamic");
+    let diff = differences(&sandbox, "plain.tflite out.tflite");
+    assert!(diff.to_string().contains("rotated in one model"), "{diff}");
+}
+
+#[test]
 fn equalization_is_not_a_change_of_the_weights() {
     let sandbox = with_int8_model();
     let recipe = "quantize = 'int8'\neffort = 'low'\n[methods]\nequalization = true";
