@@ -160,11 +160,15 @@ impl Affine {
     }
 
     /// The nearest quantized value. NaN, which none can stand for, counts as zero.
-    #[inline]
+    #[inline(always)]
     pub fn quantize(self, real: f32) -> i32 {
+        // A sum of this size has a whole number in its low bits. Unlike a cast, that vectorizes.
+        const SHIFT: f32 = 1.5 * (1 << 23) as f32;
         let (low, high) = self.int.limits();
-        let steps = (real / self.scale).round() as i32;
-        steps.saturating_add(self.zero_point).clamp(low, high)
+        let steps = (real / self.scale).round();
+        let steps = if steps.is_nan() { 0.0 } else { steps };
+        let quantized = (steps + self.zero_point as f32).clamp(low as f32, high as f32);
+        (quantized + SHIFT).to_bits() as i32 - SHIFT.to_bits() as i32
     }
 
     pub fn dequantize(self, quantized: i32) -> f32 {

@@ -33,6 +33,7 @@ pub use error::{BoxError, Error, Result};
 pub use flavor::Kernels;
 pub use kernels::evaluate;
 pub use math::gemm::{Matrix, matmul};
+pub use math::memory::Memory;
 pub use math::simd::{vectorized, widely_vectorized};
 pub use math::transpose::transpose_values;
 pub use math::vector::min_max;

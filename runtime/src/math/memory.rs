@@ -78,8 +78,8 @@ impl Block {
 /// The blocks that are not lent out, oldest first.
 type IdleBlocks = Mutex<Vec<Block>>;
 
-/// The pool.
-#[derive(Default)]
+/// The pool. Its clones are the same pool.
+#[derive(Clone, Default)]
 pub struct Memory(Arc<IdleBlocks>);
 
 impl Memory {

@@ -45,6 +45,14 @@ impl Program<'_> {
     pub fn session(&self) -> Session<'_> {
         Session::new(self)
     }
+
+    /// A session that takes its buffers from a pool that outlives it, which saves page faults.
+    pub fn session_with(&self, memory: &Memory) -> Session<'_> {
+        Session {
+            memory: memory.clone(),
+            ..Session::new(self)
+        }
+    }
 }
 
 impl<'p> Session<'p> {

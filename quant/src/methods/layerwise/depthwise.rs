@@ -14,7 +14,7 @@ use crate::methods::support::simulate::round_within;
 /// A larger kernel has Hessians that are large enough to be done one by one.
 pub const MAX_TAPS: usize = 64;
 /// How many channels are summed at a time, in vector registers.
-const LANES: usize = 32;
+pub const LANES: usize = 32;
 
 /// The Cholesky factors `U` of all channels.
 pub struct Factors {

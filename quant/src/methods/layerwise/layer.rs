@@ -18,7 +18,7 @@ use crate::methods::passes::{bias_correction, drift_correction, gptq, weight_cli
 use crate::methods::settings::Settings;
 use crate::methods::support::cholesky::Cholesky;
 use crate::methods::support::geometry::{Block, Geometry};
-use crate::methods::support::matrix::{Matrix, add_scaled};
+use crate::methods::support::matrix::{Matrix, add_scaled, chunks};
 use crate::methods::support::patches::PatchSample;
 use crate::methods::support::scales::WeightScales;
 use crate::plan::Weights;
@@ -128,33 +128,58 @@ impl Layer<'_> {
         let channels = self.geometry.output_channels;
         let max_patches = self.settings.hessian_patches(taps, true);
         let sample = PatchSample::new(self.geometry, self.quantized_inputs, max_patches);
-        let whole = Block {
-            inputs: 0..channels,
-            outputs: 0..channels,
-        };
         let inputs = elements(self.quantized_inputs)?;
-        let mut patches = sample.gather(&inputs, &[whole]).remove(0);
-        let means = self.take_means(&mut patches);
-
         let mut scales = WeightScales::covering(&self.weights, self.format);
         if self.settings.on.weight_clipping && weight_clipping::gains_from_search(&scales) {
             let importances = Matrix::new(taps, channels, vec![1.0; taps * channels]);
             weight_clipping::search(&mut scales, &self.weights, &importances, self.limits);
         }
-        let mut quantized = self.weights.clone();
-        let factors = depthwise::Factors::new(&patches, taps);
-        factors.quantize(&mut quantized, scales.of_row(0), self.limits);
 
-        let mut bias_shift = vec![0.0; channels];
-        for (index, mean) in means.iter().enumerate() {
-            let channel = index % channels;
-            let rounded = quantized.data[index] * scales.of_row(0)[channel];
-            bias_shift[channel] += mean * (self.weights.data[index] - rounded);
+        let bands: Vec<Block> = chunks(0..channels, depthwise::LANES)
+            .map(|band| Block {
+                inputs: band.clone(),
+                outputs: band,
+            })
+            .collect();
+        let results: Vec<(Matrix, Vec<f32>)> = bands
+            .par_iter()
+            .map(|band| {
+                let patches = sample.gather(&inputs, std::slice::from_ref(band)).remove(0);
+                self.quantize_band(band, patches, &scales)
+            })
+            .collect();
+        let mut quantized = Vec::with_capacity(taps * channels);
+        for tap in 0..taps {
+            quantized.extend(results.iter().flat_map(|(values, _)| values.row(tap)));
         }
         Ok(Optimized {
-            weights: scales.with_values(quantized.data),
-            bias_shift,
+            weights: scales.with_values(quantized),
+            bias_shift: results.into_iter().flat_map(|(_, shift)| shift).collect(),
         })
+    }
+
+    /// The quantized values for some channels of a depthwise layer, and the shift of their bias.
+    fn quantize_band(
+        &self,
+        band: &Block,
+        mut patches: Matrix,
+        scales: &WeightScales,
+    ) -> (Matrix, Vec<f32>) {
+        let taps: Vec<usize> = (0..self.geometry.taps()).collect();
+        let weights = self.block_weights(band, &taps);
+        let scales = &scales.of_row(0)[band.outputs.clone()];
+        let means = self.take_means(&mut patches);
+        let mut quantized = weights.clone();
+        let factors = depthwise::Factors::new(&patches, taps.len());
+        factors.quantize(&mut quantized, scales, self.limits);
+
+        let mut bias_shift = vec![0.0; scales.len()];
+        for (index, mean) in means.iter().enumerate() {
+            let channel = index % scales.len();
+            let rounded = quantized.data[index] * scales[channel];
+            bias_shift[channel] += mean * (weights.data[index] - rounded);
+        }
+        (quantized, bias_shift)
     }
 
     /// Takes the mean out of the patches and returns it, if the bias is to be corrected.

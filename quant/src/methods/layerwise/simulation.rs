@@ -4,7 +4,7 @@
 use rayon::prelude::*;
 use tflc_ir::op::Activation;
 use tflc_ir::{Graph, GraphId, Node, Tensor, ValueId};
-use tflc_runtime::{Kernels, Program, Samples, Session};
+use tflc_runtime::{Kernels, Memory, Program, Samples, Session};
 
 use crate::methods::passes::bias_correction::{
     ChannelErrors, active_range, bias_shift, shifted_result,
@@ -19,6 +19,8 @@ use crate::{Affine, Result, graph_of_sample};
 pub struct Simulation<'a> {
     model: Model<'a>,
     runs: Vec<Run>,
+    /// The buffers of dead values, for the results of later nodes.
+    memory: Memory,
 }
 
 struct Model<'a> {
@@ -67,7 +69,11 @@ impl<'a> Simulation<'a> {
             .into_par_iter()
             .map(|index| model.start(samples, index))
             .collect::<Result<_>>()?;
-        Ok(Self { model, runs })
+        Ok(Self {
+            model,
+            runs,
+            memory: Memory::default(),
+        })
     }
 
     /// A layer's input for each sample, in the float model.
@@ -116,10 +122,11 @@ impl<'a> Simulation<'a> {
         };
         self.runs.par_iter_mut().zip(inputs).try_for_each_init(
             || Worker {
-                session: model.program.session(),
+                session: model.program.session_with(&self.memory),
                 layer: layer
                     .as_ref()
-                    .zip(layer_program.as_ref().map(Program::session)),
+                    .zip(layer_program.as_ref())
+                    .map(|(layer, program)| (layer, program.session_with(&self.memory))),
             },
             |worker, (run, input)| model.advance(worker, step, &simulated, run, input),
         )
