@@ -23,7 +23,6 @@ METHODS = [
     "head-dithering",
     "equalization",
     "activation-clipping",
-    "exact-sums",
     "weight-clipping",
     "rounding",
     "bias-correction",

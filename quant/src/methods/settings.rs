@@ -61,7 +61,6 @@ impl Settings {
         self.on.transformers = false;
         self.on.token_scaling = false;
         self.on.activation_clipping = false;
-        self.on.exact_sums = false;
         self.headroom = false;
         self
     }

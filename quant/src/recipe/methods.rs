@@ -20,7 +20,6 @@ macro_rules! method_list {
             "equalization" equalization => equalization::Equalization,
             "attention-splitting" attention_splitting => attention_splitting::AttentionSplitting,
             "activation-clipping" activation_clipping => activation_clipping::ActivationClipping,
-            "exact-sums" exact_sums => exact_sums::ExactSums,
             "weight-clipping" weight_clipping => weight_clipping::WeightClipping,
             "rounding" rounding => gptq::Gptq,
             "drift-correction" drift_correction => drift_correction::DriftCorrection,

@@ -6,7 +6,7 @@ use crate::transformers::transformer;
 use tflc_ir::op::{Activation, Compare, Conv, Dense, Padding, Reduce, Unary};
 use tflc_ir::{DType, GraphId, Module, Op, Origin, Shape, Tensor, Type, ValueId};
 use tflc_quant::metrics::Noise;
-use tflc_quant::{Affine, Calibration, Effort, IoType, Mode, QuantError, Recipe};
+use tflc_quant::{Calibration, Effort, IoType, Mode, QuantError, Recipe};
 
 /// Weights in which each run of `stride` elements is scaled by the next of four powers of `ratio`.
 fn uneven(model: &mut Model, shape: &[usize], stride: usize, ratio: f32) -> ValueId {
@@ -87,40 +87,6 @@ fn bias_correction_removes_what_rounding_does_to_an_offset() {
         methods.bias_correction = Some(true);
     });
     assert!(gain > 10.0, "{gain}");
-}
-
-/// Sums of a stream and of small branches, each of which a layer computes from the stream.
-fn residual_blocks() -> Model {
-    let mut model = correlated(11);
-    let mut stream = model.dense("stem", model.x);
-    for block in 0..4 {
-        let branch = model.dense(&format!("branch{block}"), stream);
-        stream = model.node(&format!("sum{block}"), Op::ADD, &[stream, branch]);
-    }
-    let y = model.dense("head", stream);
-    model.output(y);
-    model
-}
-
-#[test]
-fn an_exact_sum_has_the_scale_of_its_terms() {
-    let model = residual_blocks();
-    let mut recipe = recipe(Mode::Int8);
-    recipe.methods.exact_sums = Some(true);
-    let module = quantized(&model, &recipe);
-
-    let graph = &module.graphs[0];
-    let sums = graph.nodes().filter(|node| node.op == Op::ADD);
-    let exact = sums.filter(|sum| {
-        let scale = Affine::of(graph.ty(sum.outputs[0])).unwrap().scale;
-        let mut terms = sum.inputs.iter().map(|&term| Affine::of(graph.ty(term)));
-        terms.all(|term| (term.unwrap().scale / scale - 1.0).abs() < 1e-3)
-    });
-    assert!(exact.count() > 0);
-    let gain = gain(&model, Mode::Int8, |methods| {
-        methods.exact_sums = Some(true)
-    });
-    assert!(gain > 0.1, "{gain}");
 }
 
 /// A mean over many rows, and a wide layer on it.

@@ -5,7 +5,6 @@ mod attention_splitting;
 pub mod bias_correction;
 pub mod drift_correction;
 pub mod equalization;
-mod exact_sums;
 pub mod gptq;
 mod head_dithering;
 pub mod int16_loops;
