@@ -22,8 +22,9 @@ pub struct Survey<'a> {
     pub held_out: &'a Subset<'a>,
     /// What to measure of the sample with this index among all.
     pub detail: &'a (dyn Fn(usize) -> Detail + Sync),
+    /// The layers whose input patches are to be recorded.
     pub patches: Requests,
-    /// The samples whose outputs are kept.
+    /// The samples of those two sets whose outputs are kept.
     pub measured: Option<&'a Subset<'a>>,
 }
 

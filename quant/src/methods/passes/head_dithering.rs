@@ -2,7 +2,8 @@
 //!
 //! Pooling averages the noise of the layers before it, and nothing averages that of the head. So
 //! its two roundings can be most of a model's error. Where they are large, the pooling computes in
-//! float and the layer is [dithered](dither). On one row, that costs next to no time.
+//! float and the layer is [dithered](dither): it runs on several slightly shifted copies of its
+//! row, whose results are averaged. On one row, that costs next to no time.
 
 use tflc_ir::op::Reduce;
 use tflc_ir::{Graph, GraphId, Module, Node, Op, ValueId};
@@ -22,7 +23,7 @@ use crate::{IntType, IoType, Result};
 
 /// A head is dithered if its own roundings leave it less than 46 dB.
 const MAX_NOISE_RATIO: f32 = 2.5e-5;
-/// In a model with smaller heads, four more operators would count.
+/// A model with smaller heads is so fast that the four operators of dithering would slow it.
 const MIN_WEIGHTS: usize = 1 << 14;
 
 pub struct HeadDithering;
@@ -118,6 +119,7 @@ fn rounding_variance(plan: &GraphPlan, value: ValueId) -> f32 {
 }
 
 fn dither_heads(module: &Module, heads: &[ModuleNode], plan: &mut Plan) {
+    // Only for LiteRT's CPU is float between layers known to be cheap.
     if !plan.kernels.weighs_latency() || plan.output_type != IoType::Float32 {
         return;
     }

@@ -54,7 +54,8 @@ impl Pass for TokenScaling {
     fn prepare_model(&self, job: &Job, module: &mut Module) -> Result<Option<String>> {
         let plan = job.schemes()?;
         let int = job.recipe.mode.and_then(|mode| mode.scheme().int());
-        // The GPU computes in float, so it has no use for this.
+        // 16 bits have room for all tokens, and the GPU computes in float. The added operators
+        // become float like all others between a transformer's layers.
         let is_for_gpu = job.recipe.target == Target::Gpu;
         if int != Some(IntType::Int8) || !plan.kernels.allows_float() || is_for_gpu {
             return Ok(None);
@@ -181,6 +182,7 @@ fn scale_tokens(graph: &mut Graph, layer: &Node, neurons: Neurons) -> Result<()>
     });
     let operands = [scaled, layer.inputs[WEIGHTS], ValueId::ABSENT];
     let inner = graph.apply(linear, &operands, layer.origin.clone())?;
+    // Its result has the layer's name but another scale, which `debug` has to know.
     mark_equalized(graph, inner);
     let sums = graph.node(inner).outputs[0];
 

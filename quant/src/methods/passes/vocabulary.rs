@@ -145,6 +145,7 @@ fn centre_rows(module: &mut Module, weights: &DenseWeights) -> Result<bool> {
         add_scaled(row, -1.0, &mean);
     }
     let mean = Tensor::vector(mean);
+    // A lookup in the same table has to give its old rows.
     weights.replace(module, values, |graph, rows, _| {
         let name = format!("{}/uncentred", graph.origin_of(rows).name());
         let mean = graph.add_constant(mean.clone());
@@ -190,8 +191,8 @@ fn balance_of_tied_layer(
         let producer = module
             .graph(layer.graph)
             .producer(layer.get(module).inputs[INPUT]);
-        let is_raised = producer.is_some_and(|it| plan[it.id].reason == Some(Reason::Transformer));
-        is_raised && plan[layer.node].scheme.int().is_some()
+        let is_float = producer.is_some_and(|it| plan[it.id].reason == Some(Reason::Transformer));
+        is_float && plan[layer.node].scheme.int().is_some()
     });
     let has_float_rows = weights.lookups.iter().all(|lookup| {
         let scheme = candidate.plan[lookup.graph][lookup.node].scheme;

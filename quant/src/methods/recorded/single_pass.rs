@@ -80,7 +80,7 @@ impl LayerPatches {
         })
     }
 
-    /// Writes optimized weights and biases into the plan, for the layers that have none there yet.
+    /// Writes optimized weights and biases into the plan. Layers that share weights are left out.
     pub fn optimize(
         &self,
         plan: &mut Plan,
@@ -153,6 +153,8 @@ impl LayerPatches {
             settings,
         };
         let mut optimized = layer.optimize()?;
+        // The bias also takes up the mean error of rounding the input, unless a simulation is to
+        // measure that.
         if !needs_simulation(module)
             && let Some(params) = input_params(graph, &plan[input.graph], node)
         {
@@ -178,7 +180,7 @@ impl LayerPatches {
 }
 
 /// The parameters to which a layer's input is rounded. There are none for a sum, whose terms are
-/// rounded too, or for a value that shares its scale with others.
+/// rounded too, or for a part of a concatenation, whose scale the other parts may set.
 fn input_params(graph: &Graph, plan: &GraphPlan, layer: &Node) -> Option<Affine> {
     let int = plan[layer.id].scheme.int()?;
     let mut value = layer.inputs[INPUT];

@@ -159,12 +159,14 @@ impl Rotator<'_> {
             let graph = self.module.graph_mut(layer.graph);
             graph.set_input(layer.node, INPUT, rotated);
         }
+        // Weights with several layers have no map, so the first layer stands for all.
         let map = self.maps.get(&first_input);
         let mut values = match map {
             Some(map) => balance::adapt(self.module, weights, map)?,
             None => weights.tensor.values()?.into_owned(),
         };
         hadamard::rotate(&mut values);
+        // If the weights are an embedding table too, its lookups have to give their old rows.
         weights.replace(self.module, values, |graph, rows, id| {
             let name = format!("{}/unrotated", graph.origin_of(rows).name());
             let rotated = add_rotation(graph, rows, Direction::Back, name)?;
