@@ -206,21 +206,45 @@ impl Requantizer {
 
     /// Requantizes whole rows of 64-bit sums.
     pub fn apply_i64<T: Truncate>(&self, sums: &[i64], out: &mut [T]) {
-        let channels = self.factors.len();
-        for (sums, out) in sums.chunks(channels).zip(out.chunks_mut(channels)) {
-            for (channel, (out, sum)) in out.iter_mut().zip(sums).enumerate() {
-                let sum = sum.wrapping_add(self.bias[channel]);
-                let multiplier = self.multipliers[channel];
-                let scaled = match self.rounding {
-                    Rounding::Twice => multiplier.apply(sum as i32),
-                    Rounding::Int64 => multiplier.apply_i64(sum),
-                    Rounding::Float => {
-                        round_and_clamp(sum as f64 * self.factors[channel], self.clamp)
-                    }
-                };
-                *out = T::truncate(self.clamp.apply(scaled).wrapping_add(self.zero_point));
-            }
+        let clamp = self.clamp;
+        // Each way to round gets a loop of its own, so that it vectorizes.
+        match self.rounding {
+            Rounding::Twice => self.scale_i64(sums, &self.multipliers, out, |sum, multiplier| {
+                multiplier.apply(sum as i32)
+            }),
+            Rounding::Int64 => self.scale_i64(sums, &self.multipliers, out, |sum, multiplier| {
+                multiplier.apply_i64(sum)
+            }),
+            Rounding::Float => self.scale_i64(sums, &self.factors, out, move |sum, factor| {
+                round_and_clamp(sum as f64 * factor, clamp)
+            }),
         }
+    }
+
+    /// `scale` multiplies a sum by its channel's entry in `factors`.
+    #[inline(always)]
+    fn scale_i64<T: Truncate, F: Copy>(
+        &self,
+        sums: &[i64],
+        factors: &[F],
+        out: &mut [T],
+        scale: impl Fn(i64, F) -> i32,
+    ) {
+        let clamp = self.clamp;
+        let zero_point = self.zero_point;
+        let bias = &self.bias[..];
+        widely_vectorized(
+            #[inline(always)]
+            move || {
+                for (sums, out) in sums.chunks(bias.len()).zip(out.chunks_mut(bias.len())) {
+                    let params = bias.iter().zip(factors);
+                    for ((out, sum), (&bias, &factor)) in out.iter_mut().zip(sums).zip(params) {
+                        let scaled = scale(sum.wrapping_add(bias), factor);
+                        *out = T::truncate(clamp.apply(scaled).wrapping_add(zero_point));
+                    }
+                }
+            },
+        );
     }
 }
 

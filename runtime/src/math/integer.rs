@@ -13,7 +13,7 @@ use super::conv::{Patches, add_transposed};
 use super::gemm::{Factor, MatrixSizes, Output, Packed};
 use super::lanes::{LEFT_BYTE_FLIP, left_byte};
 use super::memory::Memory;
-use super::simd::Isa;
+use super::simd::{Isa, vectorized};
 use super::vector::map;
 use super::window::Window;
 
@@ -101,12 +101,12 @@ impl IntegerMatrices {
     }
 
     pub(super) fn bytes(isa: Isa, weights: &[i16], sizes: MatrixSizes) -> Self {
-        let bytes: Vec<u8> = weights.iter().map(|&weight| weight as u8).collect();
+        let mut bytes = vec![0; weights.len()];
+        map(weights, &mut bytes, |weight| weight as u8);
         let depth = sizes.depth();
         let mut column_sums = Vec::new();
         for column in 0..sizes.count * sizes.columns {
-            let terms = weights[column * depth..][..depth].iter();
-            column_sums.push(terms.fold(0i32, |sum, &x| sum.wrapping_add(x.into())));
+            column_sums.push(wrapping_sum(&weights[column * depth..][..depth]));
         }
         Self::Bytes {
             packed: Packed::from_runs(isa, &bytes, sizes),
@@ -164,9 +164,22 @@ impl IntegerMatrices {
 
 /// The loop has no early exit, so that it vectorizes.
 fn all_fit_i8(values: &[i16]) -> bool {
-    values
-        .iter()
-        .fold(true, |all, &x| all & (x == i16::from(x as i8)))
+    let excess = values.iter().map(|&x| x ^ i16::from(x as i8));
+    vectorized(
+        #[inline(always)]
+        || excess.fold(0, |all, bits| all | bits) == 0,
+    )
+}
+
+fn wrapping_sum(values: &[i16]) -> i32 {
+    vectorized(
+        #[inline(always)]
+        || {
+            values
+                .iter()
+                .fold(0i32, |sum, &x| sum.wrapping_add(x.into()))
+        },
+    )
 }
 
 /// The part of a product that is the same for both types of factor.

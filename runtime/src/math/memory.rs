@@ -9,7 +9,8 @@ use std::sync::{Arc, Mutex, Weak};
 use bytemuck::Pod;
 use memmap2::MmapMut;
 
-const CACHE_LINE: usize = 64;
+use super::simd::CACHE_LINE;
+
 const HUGE_PAGE: usize = 2 << 20;
 /// For smaller blocks, the allocator is as fast as the pool.
 const MIN_POOLED_BYTES: usize = 4 << 10;

@@ -57,9 +57,8 @@ pub fn all_finite(values: &[f32]) -> bool {
     vectorized(
         #[inline(always)]
         || {
-            values
-                .iter()
-                .fold(true, |all, value| all & value.is_finite())
+            let magnitudes = values.iter().map(|value| value.abs().to_bits());
+            magnitudes.fold(0, u32::max) < f32::INFINITY.to_bits()
         },
     )
 }
@@ -67,13 +66,14 @@ pub fn all_finite(values: &[f32]) -> bool {
 /// The minimum and the maximum. NaN is ignored. If there is no other value, the result is
 /// `(inf, -inf)`.
 pub fn min_max(values: &[f32]) -> (f32, f32) {
-    vectorized(
+    widely_vectorized(
         #[inline(always)]
         || {
             let (chunks, rest) = values.as_chunks::<LANES>();
             let mut low = [f32::INFINITY; LANES];
             let mut high = [f32::NEG_INFINITY; LANES];
-            for chunk in chunks {
+            // The end of a new tensor is still in the cache, and its start is needed next.
+            for chunk in chunks.iter().rev() {
                 for lane in 0..LANES {
                     low[lane] = lesser(low[lane], chunk[lane]);
                     high[lane] = greater(high[lane], chunk[lane]);

@@ -12,11 +12,11 @@ use tflc_ir::{DType, Quant, Tensor, Type, ensure};
 
 use super::cast::cast;
 use super::numbers::Number;
-use super::params::{fits_i16, from_i16s, to_i16s, type_range};
+use super::params::{fits_i16, to_i16s, type_range};
 use super::shape::AxisSplit;
 use crate::error::Result;
 use crate::math::FLOAT_TO_INT_BIAS;
-use crate::math::vector::map;
+use crate::math::vector::{Truncate, map};
 
 /// The quantization parameters of a tensor in memory order, whatever their granularity.
 ///
@@ -67,6 +67,29 @@ impl ScaleRuns {
         Ok(runs)
     }
 
+    fn dequantize<T: Copy + Into<i32>>(&self, values: &[T], reals: &mut [f32]) {
+        self.for_each(values, reals, |run, out, scale, zero_point| {
+            map(run, out, move |value| {
+                value.into().wrapping_sub(zero_point) as f32 * scale
+            });
+        });
+    }
+
+    /// `T` has the width of `dtype`.
+    fn quantize<T: Truncate>(&self, reals: &[f32], dtype: DType) -> Vec<T> {
+        let range = type_range(dtype);
+        let mut values = vec![T::zeroed(); reals.len()];
+        self.for_each(reals, &mut values, |run, out, scale, zero_point| {
+            map(run, out, move |real| {
+                let rounded = (real / scale).round() + zero_point as f32;
+                let clamped = rounded.max(range.min as f32).min(range.max as f32);
+                // Reading the low bits of the sum vectorizes, which a saturating cast does not.
+                T::truncate((clamped + FLOAT_TO_INT_BIAS).to_bits() as i32)
+            });
+        });
+        values
+    }
+
     /// Calls `convert` with each run of the input and of the output, its scale and its zero point.
     fn for_each<T, U>(
         &self,
@@ -95,16 +118,10 @@ pub fn to_floats(tensor: &Tensor, quant: Option<&Quant>) -> Result<Tensor> {
     };
     let runs = ScaleRuns::new(quant, tensor.shape())?;
     let mut reals = vec![0.0; tensor.len()];
-    if fits_i16(tensor.dtype()) {
-        runs.for_each(
-            &to_i16s(tensor)?,
-            &mut reals,
-            |run, out, scale, zero_point| {
-                map(run, out, |value| {
-                    i32::from(value).wrapping_sub(zero_point) as f32 * scale
-                });
-            },
-        );
+    if tensor.dtype() == DType::I8 {
+        runs.dequantize(&tensor.values::<i8>()?, &mut reals);
+    } else if fits_i16(tensor.dtype()) {
+        runs.dequantize(&to_i16s(tensor)?, &mut reals);
     } else {
         // A bias has more bits than an `f32` holds.
         runs.for_each(
@@ -144,15 +161,10 @@ pub fn from_floats(tensor: &Tensor, dtype: DType, quant: &Quant) -> Result<Tenso
         return i128::write(dtype, tensor.shape(), &values);
     }
 
-    let range = type_range(dtype);
-    let mut values = vec![0i16; reals.len()];
-    runs.for_each(&reals, &mut values, |run, out, scale, zero_point| {
-        map(run, out, move |real| {
-            let rounded = (real / scale).round() + zero_point as f32;
-            let clamped = rounded.max(range.min as f32).min(range.max as f32);
-            // Reading the low bits of the sum vectorizes, which a saturating cast does not.
-            (clamped + FLOAT_TO_INT_BIAS).to_bits() as i16
-        });
-    });
-    from_i16s(dtype, tensor.shape(), values)
+    if dtype.size() == 1 {
+        let values = runs.quantize::<u8>(&reals, dtype);
+        return Ok(Tensor::from_raw(dtype, tensor.shape(), values)?);
+    }
+    let values = runs.quantize::<i16>(&reals, dtype);
+    Ok(Tensor::from_raw(dtype, tensor.shape(), values)?)
 }

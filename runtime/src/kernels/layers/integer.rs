@@ -18,6 +18,7 @@ use crate::fixed::requantize::{Requantizer, Rounding};
 use crate::flavor::Kernels;
 use crate::math::depthwise::Depthwise;
 use crate::math::integer::{Geometry, QuantizedBytes, Sink};
+use crate::math::simd::widely_vectorized;
 use crate::math::vector::map;
 use crate::math::window::Window;
 use crate::math::{Clamp, FLOAT_TO_INT_BIAS};
@@ -151,12 +152,14 @@ impl Product<'_> {
             return Ok(totals);
         }
         let values = to_i16s(&self.layer.input)?;
-        let centered = values
-            .iter()
-            .map(|x| x.wrapping_sub(input.zero_point as i16));
+        let zero_point = input.zero_point as i16;
+        let mut low = vec![0; values.len()];
+        let mut high = vec![0; values.len()];
+        map(&values, &mut low, move |x| x.wrapping_sub(zero_point) as u8);
+        map(&values, &mut high, move |x| {
+            (x.wrapping_sub(zero_point) >> 8) as u8
+        });
         // Only the high digit has a sign.
-        let low: Vec<u8> = centered.clone().map(|x| x as u8).collect();
-        let high: Vec<u8> = centered.map(|x| (x >> 8) as u8).collect();
         self.accumulate(QuantizedBytes::unsigned(&low), 0, &mut totals)?;
         self.accumulate(QuantizedBytes::signed(&high), 1, &mut totals)?;
         Ok(totals)
@@ -177,9 +180,7 @@ impl Product<'_> {
         for weight_digit in 0..weight_digits {
             let shift = 8 * (input_digit + weight_digit);
             self.sums(input, weight_digit, &mut |start, sums| {
-                for (total, sum) in totals[start..].iter_mut().zip(sums) {
-                    *total += i64::from(sum.wrapping_sub(offset)) << shift;
-                }
+                add_shifted(&mut totals[start..], sums, offset, shift);
             })?;
         }
         Ok(())
@@ -222,4 +223,16 @@ impl Product<'_> {
         }
         Ok(())
     }
+}
+
+/// `totals += (sums - offset) << shift`.
+fn add_shifted(totals: &mut [i64], sums: &[i32], offset: i32, shift: usize) {
+    widely_vectorized(
+        #[inline(always)]
+        move || {
+            for (total, sum) in totals.iter_mut().zip(sums) {
+                *total += i64::from(sum.wrapping_sub(offset)) << shift;
+            }
+        },
+    );
 }

@@ -5,7 +5,7 @@
 
 use super::{Depthwise, Line, WindowRow, covering};
 use crate::math::lanes::Lanes;
-use crate::math::simd::prefetch;
+use crate::math::simd::{CACHE_LINE, prefetch};
 use crate::math::window::Axis;
 
 /// The output pixels in a tile. In networks for images of 224 pixels, every width is a multiple.
@@ -15,6 +15,14 @@ const PIXELS: usize = 7;
 /// end. SAME and VALID padding always qualify.
 pub fn supports(width: Axis) -> bool {
     width.dilation == 1 && width.output >= PIXELS && width.padded() - width.input < width.size
+}
+
+#[inline(always)]
+fn prefetch_and_advance(address: &mut *const u8, bytes: usize) {
+    for line in 0..bytes.div_ceil(CACHE_LINE) {
+        prefetch(address.wrapping_add(CACHE_LINE * line));
+    }
+    *address = address.wrapping_add(bytes);
 }
 
 impl Line<'_> {
@@ -29,19 +37,18 @@ impl Line<'_> {
         let width = self.filter.window.width();
         let channels = self.filter.window.channels;
         // The processor cannot foresee how the tiles hop through the lines, so prefetch the next.
-        let mut ahead = self.rows.last().map_or(std::ptr::null(), |row| {
+        let mut next_input = self.rows.last().map_or(std::ptr::null(), |row| {
             row.input.as_ptr_range().end.cast::<u8>()
         });
-        let consumed = PIXELS * STRIDE * STRIDE * size_of::<L>();
+        let mut next_out = out.as_ptr_range().end.cast::<u8>();
+        let tile_bytes = PIXELS * size_of::<L>();
         for first in covering(width.output, PIXELS) {
             let origin = (first * STRIDE).wrapping_sub(width.pad_before());
             let inside =
                 origin < width.input && origin + (PIXELS - 1) * STRIDE + SIZE <= width.input;
             for channel in covering(channels, L::COUNT) {
-                for line in 0..consumed.div_ceil(64) {
-                    prefetch(ahead.wrapping_add(64 * line));
-                }
-                ahead = ahead.wrapping_add(consumed);
+                prefetch_and_advance(&mut next_input, STRIDE * STRIDE * tile_bytes);
+                prefetch_and_advance(&mut next_out, tile_bytes);
                 // SAFETY: passed on from the caller. `covering` stays within the line and channels.
                 unsafe {
                     let out = out.as_mut_ptr().add(first * channels + channel);

@@ -13,7 +13,10 @@ use super::nonzero::NonzeroSteps;
 use super::operands::{TILE_ROWS, tile_rows};
 use crate::math::Clamp;
 use crate::math::lanes::{Lanes, Quads};
-use crate::math::simd::{Isa, prefetch};
+use crate::math::simd::{CACHE_LINE, Isa, prefetch};
+
+/// How far ahead of a tile the results are prefetched.
+const RESULT_ROWS_AHEAD: usize = 2 * TILE_ROWS;
 
 /// The arguments of the kernel: any number of rows, and one panel to multiply them by.
 pub struct Strip<'a> {
@@ -196,6 +199,7 @@ unsafe fn tile<L: Lanes, const ROWS: usize, const VECTORS: usize, const ELEMENT_
                 sums[r][v] = L::load(strip.bias.add(v * L::COUNT));
             }
         }
+        prefetch_results::<L, ROWS, VECTORS>(strip, first + RESULT_ROWS_AHEAD);
         for (run_index, run) in strip.runs.iter().enumerate() {
             let panel = strip
                 .panel
@@ -216,6 +220,20 @@ unsafe fn tile<L: Lanes, const ROWS: usize, const VECTORS: usize, const ELEMENT_
         }
     }
     ROWS
+}
+
+/// A shallow product would spend most of its time waiting for the cache lines that it writes to.
+#[inline(always)]
+fn prefetch_results<L: Lanes, const ROWS: usize, const VECTORS: usize>(
+    strip: &Strip,
+    first: usize,
+) {
+    for row in first..first + ROWS {
+        let out = strip.out.wrapping_add(row * strip.out_stride).cast::<u8>();
+        for offset in (0..VECTORS * L::COUNT * 4).step_by(CACHE_LINE) {
+            prefetch(out.wrapping_add(offset));
+        }
+    }
 }
 
 /// Adds the products of the word at `offset` in each row with a line of the panel.

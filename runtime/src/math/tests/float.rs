@@ -10,6 +10,7 @@ use crate::math::Clamp;
 use crate::math::conv::convolve;
 use crate::math::depthwise::Depthwise;
 use crate::math::gemm::{Layout, Output, Packed};
+use crate::math::vector::all_finite;
 use crate::math::window::{Axis, Window};
 use crate::math::winograd::Winograd;
 
@@ -149,6 +150,19 @@ fn winograd_is_close_to_the_definition() {
         Winograd::new(&filter, columns, channels).convolve(&window, &input, out, &dirty_memory());
         for (actual, expected) in actual.iter().zip(clamped(expected)) {
             assert!((actual - expected).abs() < 0.02, "{window:?}");
+        }
+    }
+}
+
+#[test]
+fn one_infinity_or_nan_anywhere_is_found() {
+    let finite = [f32::MAX, f32::MIN, -0.0, f32::MIN_POSITIVE / 2.0].repeat(19);
+    assert!(all_finite(&finite));
+    for bad in [f32::INFINITY, f32::NEG_INFINITY, f32::NAN, -f32::NAN] {
+        for position in 0..finite.len() {
+            let mut values = finite.clone();
+            values[position] = bad;
+            assert!(!all_finite(&values), "{bad} at {position}");
         }
     }
 }
