@@ -1,5 +1,7 @@
 //! Closed intervals of real values.
 
+use crate::weights::PARALLEL_CHUNK;
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -42,6 +44,12 @@ impl Range {
         let (min, max) = tflc_runtime::min_max(values);
         // Adding zero turns -0.0 into 0.0, so that the order of the values cannot show.
         Self::new(min + 0.0, max + 0.0)
+    }
+
+    /// As [`of`](Self::of), on all threads.
+    pub(crate) fn of_many(values: &[f32]) -> Self {
+        let ranges = values.par_chunks(PARALLEL_CHUNK).map(Self::of);
+        ranges.reduce(|| Self::EMPTY, Self::hull)
     }
 
     pub fn is_empty(self) -> bool {

@@ -7,6 +7,7 @@ use half::f16;
 use rayon::prelude::*;
 use tflc_ir::DType;
 use tflc_ir::contract::Granularity;
+use tflc_runtime::{map, vectorized};
 
 /// Below this many values, spreading work over threads costs more than it saves.
 pub(crate) const PARALLEL_CHUNK: usize = 1 << 16;
@@ -149,9 +150,10 @@ impl Layout {
             .with_min_len(PARALLEL_CHUNK.div_ceil(self.run))
             .for_each(|(index, (outputs, inputs))| {
                 let inverse = 1.0 / scales[index % self.groups];
-                for (output, input) in outputs.iter_mut().zip(inputs) {
-                    *output = nearest(Range::around_zero(max_value).clamp(input * inverse));
-                }
+                let limits = Range::around_zero(max_value);
+                map(inputs, outputs, move |input| {
+                    nearest(limits.clamp(input * inverse))
+                });
             });
         quantized
     }
@@ -172,7 +174,10 @@ impl Layout {
 /// integers vectorizes, and cannot lose a NaN.
 fn greatest_magnitude_bits(values: &[f32]) -> i32 {
     let bits = values.iter().map(|value| value.to_bits() as i32 & i32::MAX);
-    bits.fold(0, i32::max)
+    vectorized(
+        #[inline(always)]
+        || bits.fold(0, i32::max),
+    )
 }
 
 /// Rounds a value within ±128, ties to even, in a way that vectorizes on every processor.

@@ -76,7 +76,8 @@ impl Totals {
         widely_vectorized(
             #[inline(always)]
             || {
-                for block in values.as_chunks::<LANES>().0.chunks(BLOCK_ROWS * vectors) {
+                // The end of a new tensor is still in the cache, and its start is needed next.
+                for block in values.as_chunks::<LANES>().0.rchunks(BLOCK_ROWS * vectors) {
                     for at in 0..vectors {
                         let mut totals = [min[at], max[at], sums[at], squares[at]];
                         for row in block.chunks_exact(vectors) {

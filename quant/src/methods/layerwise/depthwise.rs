@@ -4,7 +4,7 @@
 //! take long one by one. Here every number of the algorithm in [`gptq`] is a vector over the
 //! channels. The taps have about equal energy, so they are not sorted.
 
-use tflc_runtime::vectorized;
+use tflc_runtime::widely_vectorized;
 
 use crate::Range;
 use crate::methods::passes::gptq;
@@ -30,7 +30,7 @@ impl Factors {
             taps,
             upper: Matrix::zeros(taps * taps, patches.columns / taps),
         };
-        vectorized(
+        widely_vectorized(
             #[inline(always)]
             || {
                 factors.sum_hessians(patches);

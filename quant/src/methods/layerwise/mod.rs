@@ -140,21 +140,22 @@ impl Optimizer<'_> {
             corrected =
                 corrected_layer(graph, node, |layer| geometry(graph, plan, layer).is_some());
         }
+        let channels = corrected
+            .and_then(|layer| geometry(graph, plan, layer))
+            .map(|geometry| geometry.output_channels);
         let step = Step {
             node,
             plan: &plan[node.id],
-            stops_at_sums: corrected.is_some(),
+            stops_at_sums: channels,
             dead,
         };
         self.simulation.run(&step, inputs)?;
         if let Some(layer) = corrected
-            && let Some(geometry) = geometry(graph, plan, layer)
+            && let Some(channels) = channels
         {
-            let shift = self.simulation.remove_mean_error(
-                node,
-                geometry.output_channels,
-                self.has_few_samples,
-            )?;
+            let shift = self
+                .simulation
+                .remove_mean_error(node, channels, self.has_few_samples)?;
             shift_bias(graph, layer, &mut plan[layer.id], &shift)?;
         }
         self.simulation.forget(dead);

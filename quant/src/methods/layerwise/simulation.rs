@@ -35,6 +35,8 @@ struct Model<'a> {
 struct Run {
     float: Values,
     quantized: Values,
+    /// The errors of the latest step, if that stopped at its sums.
+    errors: Option<ChannelErrors>,
 }
 
 /// A node to run.
@@ -42,8 +44,8 @@ pub struct Step<'a> {
     pub node: &'a Node,
     pub plan: &'a NodePlan,
     /// Leaves the quantized model's result without its activation and its rounding, for
-    /// [`Simulation::remove_mean_error`] to finish.
-    pub stops_at_sums: bool,
+    /// [`Simulation::remove_mean_error`] to finish. The number is that of the result's channels.
+    pub stops_at_sums: Option<usize>,
     /// The values that no later node reads.
     pub dead: &'a [ValueId],
 }
@@ -103,7 +105,7 @@ impl<'a> Simulation<'a> {
     pub fn run(&mut self, step: &Step, inputs: Option<Vec<Tensor>>) -> Result<()> {
         let model = &self.model;
         let mut simulated = step.node.clone();
-        if step.stops_at_sums
+        if step.stops_at_sums.is_some()
             && let Some(linear) = simulated.op.with_activation(Activation::None)
         {
             simulated.op = linear;
@@ -142,24 +144,16 @@ impl<'a> Simulation<'a> {
     ) -> Result<Vec<f32>> {
         let result = node.outputs[0].index();
         let params = self.model.params(node.outputs[0]);
-        let active = active_range(self.model.graph, node);
         let errors: Vec<ChannelErrors> = self
             .runs
-            .par_iter()
-            .filter_map(|run| {
-                run.float[result]
-                    .as_ref()
-                    .zip(run.quantized[result].as_ref())
-            })
-            .map(|(expected, sums)| {
-                ChannelErrors::measure(expected, sums, channels, active, params)
-            })
-            .collect::<Result<_>>()?;
+            .iter_mut()
+            .filter_map(|run| run.errors.take())
+            .collect();
         let shift = bias_shift(&errors, channels, are_few);
 
         self.runs.par_iter_mut().try_for_each(|run| -> Result<()> {
             if let Some(sums) = &mut run.quantized[result] {
-                *sums = shifted_result(sums, &shift, node.op.activation(), params)?;
+                *sums = shifted_result(sums, &shift, node.op.activation(), params, &self.memory)?;
             }
             Ok(())
         })?;
@@ -202,6 +196,7 @@ impl Model<'_> {
         let mut run = Run {
             float: vec![None; self.graph.value_slots()],
             quantized: vec![None; self.graph.value_slots()],
+            errors: None,
         };
         let inputs = samples.sample(index).map_err(tflc_runtime::Error::Sample)?;
         for (port, tensor) in self.graph.inputs().iter().zip(inputs) {
@@ -229,13 +224,25 @@ impl Model<'_> {
         let converted: Vec<Option<&Tensor>> = converted.iter().map(Option::as_ref).collect();
         let quantized_results = match &mut worker.layer {
             Some((layer, session)) => layer.run(session, &converted)?,
-            None if step.stops_at_sums => tflc_runtime::evaluate(&simulated.op, &converted)?,
+            None if step.stops_at_sums.is_some() => {
+                tflc_runtime::evaluate(&simulated.op, &converted)?
+            }
             None => self.run_node(&mut worker.session, node, &converted)?,
         };
 
+        if let Some(channels) = step.stops_at_sums {
+            // Both results are still in the cache.
+            let active = active_range(self.graph, node);
+            let params = self.params(node.outputs[0]);
+            let (expected, sums) = (&float_results[0], &quantized_results[0]);
+            run.errors = Some(ChannelErrors::measure(
+                expected, sums, channels, active, params,
+            )?);
+        }
+
         // If the operands are freed at once, their memory serves the next sample's results.
         run.forget(step.dead);
-        let rounds = !step.stops_at_sums && !self.only_moves_activations(node);
+        let rounds = step.stops_at_sums.is_none() && !self.only_moves_activations(node);
         for ((&value, float), quantized) in node
             .outputs
             .iter()

@@ -7,8 +7,8 @@
 //! about the few that pass.
 
 use tflc_ir::op::{Activation, Binary, Unary};
-use tflc_ir::{Graph, Node, Op, Tensor};
-use tflc_runtime::vectorized;
+use tflc_ir::{DType, Graph, Node, Op, Tensor};
+use tflc_runtime::{Memory, OutputBuffer, vectorized, widely_vectorized};
 
 use crate::methods::pass::{FallbackStep, Need, Pass};
 use crate::methods::settings::Settings;
@@ -73,21 +73,32 @@ pub fn mean_rounding_errors(patches: &Tensor, params: Affine) -> Result<Vec<f32>
     let share = channels as f32 / values.len() as f32;
     let mut means = vec![0.0; channels];
     let mut squares = vec![0.0; channels];
-    vectorized(
+    widely_vectorized(
         #[inline(always)]
         || {
             for row in values.chunks_exact(channels) {
-                for ((mean, square), &x) in means.iter_mut().zip(&mut squares).zip(row) {
-                    let error = output.round(x) - x;
-                    *mean += share * error;
-                    *square += share * error * error;
-                }
+                add_rounding_errors(&mut means, &mut squares, row, share, output);
             }
         },
     );
     let channels = means.iter().zip(&squares);
     let errors = channels.map(|(&mean, square)| shrunk(mean, share * (square - mean * mean)));
     Ok(errors.collect())
+}
+
+#[inline(always)]
+fn add_rounding_errors(
+    means: &mut [f32],
+    squares: &mut [f32],
+    row: &[f32],
+    share: f32,
+    output: Output,
+) {
+    for ((mean, square), &x) in means.iter_mut().zip(squares).zip(row) {
+        let error = output.round(x) - x;
+        *mean += share * error;
+        *square += share * error * error;
+    }
 }
 
 /// Shrinks an estimate towards zero by its variance, as the estimator of James and Stein does.
@@ -204,7 +215,7 @@ impl ChannelErrors {
         }
         // What lies beyond the quantized range is lost whatever the bias.
         let output = Output::new(active, params);
-        vectorized(
+        widely_vectorized(
             #[inline(always)]
             || {
                 for (expected, sums) in expected
@@ -276,20 +287,28 @@ pub fn shifted_result(
     shift: &[f32],
     activation: Activation,
     params: Option<Affine>,
+    memory: &Memory,
 ) -> Result<Tensor> {
     let output = Output::new(Range::from(activation.bounds()), params);
     let elements = sums.values::<f32>()?;
-    let mut values = Vec::with_capacity(elements.len());
+    let mut result = OutputBuffer::new(memory, DType::F32, sums.shape());
+    let rows = result.values().chunks_exact_mut(shift.len());
     vectorized(
         #[inline(always)]
         || {
-            for row in elements.chunks_exact(shift.len()) {
-                let shifted = row.iter().zip(shift);
-                values.extend(shifted.map(|(x, shift)| output.round(output.clamp(x + shift))));
+            for (row, sums) in rows.zip(elements.chunks_exact(shift.len())) {
+                shift_row(row, sums, shift, output);
             }
         },
     );
-    Ok(Tensor::from_vec(sums.shape(), values)?)
+    Ok(result.finish()?)
+}
+
+#[inline(always)]
+fn shift_row(row: &mut [f32], sums: &[f32], shift: &[f32], output: Output) {
+    for ((result, sum), shift) in row.iter_mut().zip(sums).zip(shift) {
+        *result = output.round(output.clamp(sum + shift));
+    }
 }
 
 /// How a layer's sums become its result, written so that loops over it vectorize.

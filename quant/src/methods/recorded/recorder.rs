@@ -8,7 +8,7 @@ use std::collections::HashMap;
 
 use fastrand::Rng;
 use tflc_ir::{GraphId, Module, Tensor, ValueId};
-use tflc_runtime::{Kernels, Program, Samples, Session};
+use tflc_runtime::{Kernels, Program, Samples, Session, all_finite};
 
 use crate::boundary::ModuleValue;
 use crate::methods::settings::Settings;
@@ -220,7 +220,7 @@ impl Reservoir {
 
     fn offer(&mut self, patch: &[f32]) {
         // One infinite element would spoil the whole Hessian.
-        if patch.iter().fold(false, |any, x| any | !x.is_finite()) {
+        if !all_finite(patch) {
             return;
         }
         self.offered += 1;

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use rayon::prelude::*;
-use tflc_runtime::{matmul, transpose_values};
+use tflc_runtime::{Wanted, matmul, transpose_values};
 
 /// The side of a tile of a product. Three tiles fit the second-level cache.
 pub const TILE: usize = 384;
@@ -194,12 +194,6 @@ pub fn gram(x: View) -> Matrix {
     tiled_product(x.transposed(), x, Wanted::UpperTriangle)
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Wanted {
-    All,
-    UpperTriangle,
-}
-
 struct Tile {
     rows: Range<usize>,
     columns: Range<usize>,
@@ -209,7 +203,7 @@ fn tiled_product(left: View, right: View, wanted: Wanted) -> Matrix {
     let rows = left.rows();
     let columns = right.columns();
     if rows <= TILE && columns <= TILE {
-        return Matrix::new(rows, columns, serial_product(left, right));
+        return Matrix::new(rows, columns, serial_product(left, right, wanted));
     }
     let tiles = tiles(rows, columns, wanted);
     let depth = 0..left.columns();
@@ -219,7 +213,12 @@ fn tiled_product(left: View, right: View, wanted: Wanted) -> Matrix {
         .map(|tile| {
             let left = left.part(tile.rows.clone(), depth.clone());
             let right = right.part(depth.clone(), tile.columns.clone());
-            serial_product(left, right)
+            let is_on_diagonal = tile.rows == tile.columns;
+            serial_product(
+                left,
+                right,
+                if is_on_diagonal { wanted } else { Wanted::All },
+            )
         })
         .collect();
 
@@ -253,7 +252,7 @@ fn tile_side(length: usize) -> usize {
     length.div_ceil(count).next_multiple_of(64).max(1)
 }
 
-fn serial_product(left: View, right: View) -> Vec<f32> {
+fn serial_product(left: View, right: View, wanted: Wanted) -> Vec<f32> {
     let rows = left.rows();
     let columns = right.columns();
     let mut sums = vec![0.0; rows * columns];
@@ -266,10 +265,10 @@ fn serial_product(left: View, right: View) -> Vec<f32> {
             .part(depth.clone(), 0..columns)
             .contiguous(&mut right_copy);
         if depth.start == 0 {
-            matmul(left, right, &mut sums);
+            matmul(left, right, wanted, &mut sums);
         } else {
             terms.resize(sums.len(), 0.0);
-            matmul(left, right, &mut terms);
+            matmul(left, right, wanted, &mut terms);
             add_scaled(&mut sums, 1.0, &terms);
         }
     }
@@ -279,6 +278,18 @@ fn serial_product(left: View, right: View) -> Vec<f32> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_gram_matrix_has_the_upper_triangle_of_the_product() {
+        for columns in [1, 70, 288, TILE + 70] {
+            let x = Matrix::random(TILE + 5, columns, 3);
+            let whole = product(x.view().transposed(), x.view());
+            let upper = gram(x.view());
+            for row in 0..columns {
+                assert_eq!(upper.row(row)[row..], whole.row(row)[row..], "{columns}");
+            }
+        }
+    }
 
     #[test]
     fn a_product_across_tiles_matches_the_dot_products() {

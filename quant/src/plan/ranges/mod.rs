@@ -103,7 +103,7 @@ impl Ranges<'_> {
                 && !measured[value]
             {
                 measured[value] = true;
-                let range = Range::of(&tensor.values().unwrap_or_default());
+                let range = Range::of_many(&tensor.values().unwrap_or_default());
                 self.full[value] = if range.is_empty() { Range::ZERO } else { range };
             }
         }

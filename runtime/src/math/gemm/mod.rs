@@ -18,6 +18,6 @@ mod operands;
 mod packed;
 mod tile;
 
-pub use matmul::{Matrix, matmul};
+pub use matmul::{Matrix, Wanted, matmul};
 pub use operands::{Layout, MatrixSizes, Output, Rows};
 pub use packed::{Factor, Packed, Panel};

@@ -17,7 +17,7 @@ use crate::math::simd::Isa;
 use crate::math::vector::all_finite;
 
 /// Four AVX-512 vectors.
-const MAX_PANEL_WIDTH: usize = 64;
+pub(super) const MAX_PANEL_WIDTH: usize = 64;
 /// In a narrower or shallower product, finding the zeros takes longer than multiplying them.
 const MIN_SIZE_TO_SKIP: usize = 64;
 

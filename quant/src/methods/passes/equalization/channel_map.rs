@@ -3,6 +3,7 @@
 
 use std::borrow::Cow;
 
+use rayon::prelude::*;
 use tflc_ir::op::Binary;
 use tflc_ir::{Graph, NodeId, Op, Origin, Tensor, ValueId};
 
@@ -236,8 +237,10 @@ impl Parameters {
             let outputs = layer.geometry.output_channels;
             biases.push(bias_or_zeros(graph, graph.node(layer.id), outputs)?);
         }
+        // Most of a large copy's time goes to faulting its pages in, which all threads can do.
+        let weights = weights_of(graph, &layers[0])?;
         Ok(Self {
-            weights: weights_of(graph, &layers[0])?.into_owned(),
+            weights: weights.par_iter().with_min_len(1 << 16).copied().collect(),
             biases,
         })
     }

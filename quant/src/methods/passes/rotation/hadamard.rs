@@ -4,7 +4,7 @@
 use rayon::prelude::*;
 use tflc_ir::op::Dense;
 use tflc_ir::{DType, Graph, NodeId, Op, Origin, Tensor, ValueId};
-use tflc_runtime::{Matrix, matmul};
+use tflc_runtime::{Matrix, Wanted, matmul};
 
 use crate::Result;
 use crate::roles::add_named;
@@ -48,11 +48,8 @@ pub fn rotate(values: &mut [f32]) {
     values.par_chunks_mut(PARALLEL_CHUNK).for_each(|chunk| {
         let blocks = chunk.to_vec();
         let left = Matrix::new(&blocks, blocks.len() / BLOCK, BLOCK);
-        matmul(
-            left,
-            Matrix::new(&weights, BLOCK, BLOCK).transposed(),
-            chunk,
-        );
+        let right = Matrix::new(&weights, BLOCK, BLOCK).transposed();
+        matmul(left, right, Wanted::All, chunk);
     });
 }
 
