@@ -100,12 +100,7 @@ pub fn check_finite(sample: &Tensor) -> Result<()> {
     let Ok(values) = sample.values::<f32>() else {
         return Ok(());
     };
-    // This loop has no early exit, so that the compiler can vectorize it.
-    let mut all_finite = true;
-    for value in values.iter() {
-        all_finite &= value.is_finite();
-    }
-    if all_finite {
+    if tflc_runtime::all_finite(&values) {
         return Ok(());
     }
     let has_nan = values.iter().any(|value| value.is_nan());

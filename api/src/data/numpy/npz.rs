@@ -2,19 +2,22 @@
 
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufReader, Read, Seek, SeekFrom, Take, Write};
 use std::ops::Range;
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use flate2::CrcReader;
 use flate2::bufread::DeflateDecoder;
+use flate2::{Crc, CrcReader, CrcWriter};
 use zip::{CompressionMethod, ZipArchive};
 
 use super::header::Header;
 use crate::{Error, Result};
 
 const BUFFER_BYTES: usize = 1 << 16;
+/// Fewer bytes are not worth a thread for their checksum.
+const MIN_PART_BYTES: u64 = 4 << 20;
 
 /// Where an array lies in its archive.
 ///
@@ -70,10 +73,54 @@ impl Entry {
         self.start + self.header_bytes
     }
 
-    /// Compares the checksum. Only the first call reads the entry.
+    /// Compares the checksum of an uncompressed entry. Only the first call reads it.
     pub fn verify(&self) -> Result<()> {
-        let verified = self.verified.get_or_init(|| self.copy([], &mut io::sink()));
+        let verified = self
+            .verified
+            .get_or_init(|| self.compare(&self.checksum()?));
         verified.clone()
+    }
+
+    /// Starts threads of its own, because one of rayon's could ask for this entry while it waits.
+    fn checksum(&self) -> Result<Crc> {
+        let threads = rayon::current_num_threads() as u64;
+        let part_bytes = self.stored_bytes.div_ceil(threads).max(MIN_PART_BYTES);
+        let part = |index: u64| {
+            index * part_bytes..self.stored_bytes.min(part_bytes.saturating_mul(index + 1))
+        };
+        std::thread::scope(|scope| {
+            let later_parts: Vec<_> = (1..self.stored_bytes.div_ceil(part_bytes))
+                .map(|index| scope.spawn(move || self.checksum_of(part(index))))
+                .collect();
+            let mut crc = self.checksum_of(part(0))?;
+            for thread in later_parts {
+                crc.combine(&thread.join().unwrap_or_else(|panic| resume_unwind(panic))?);
+            }
+            Ok(crc)
+        })
+    }
+
+    fn checksum_of(&self, part: Range<u64>) -> Result<Crc> {
+        let length = part.end - part.start;
+        let mut content = self.stored(part)?;
+        let mut writer = CrcWriter::new(io::sink());
+        transfer(
+            &mut content,
+            length,
+            &mut vec![0; BUFFER_BYTES],
+            &mut writer,
+        )?;
+        let mut crc = Crc::new();
+        crc.combine(writer.crc());
+        Ok(crc)
+    }
+
+    fn compare(&self, crc: &Crc) -> Result<()> {
+        if crc.sum() != self.crc {
+            let error = damaged("an array fails its CRC checksum");
+            return Err(error.help("copy or save the file again"));
+        }
+        Ok(())
     }
 
     /// Copies these ascending ranges of the elements' bytes.
@@ -84,10 +131,7 @@ impl Entry {
         ranges: impl IntoIterator<Item = Range<u64>>,
         out: &mut impl Write,
     ) -> Result<()> {
-        let content = self
-            .open()
-            .map_err(|cause| Error::reading(&self.path, cause))?;
-        let mut content = CrcReader::new(content);
+        let mut content = CrcReader::new(self.open()?);
         let mut buffer = vec![0; BUFFER_BYTES];
         let mut position = 0;
         for range in ranges {
@@ -97,23 +141,26 @@ impl Entry {
             position = self.header_bytes + range.end;
         }
         while content.read(&mut buffer).map_err(damaged)? > 0 {}
-        if content.crc().sum() != self.crc {
-            let error = damaged("an array fails its CRC checksum");
-            return Err(error.help("copy or save the file again"));
-        }
-        Ok(())
+        self.compare(content.crc())
     }
 
     /// The entry's `.npy` file, decompressed as it is read.
-    fn open(&self) -> io::Result<Box<dyn Read>> {
-        let mut file = File::open(&self.path)?;
-        file.seek(SeekFrom::Start(self.start))?;
-        let stored = file.take(self.stored_bytes);
+    fn open(&self) -> Result<Box<dyn Read>> {
+        let stored = self.stored(0..self.stored_bytes)?;
         if self.is_compressed {
             Ok(Box::new(DeflateDecoder::new(BufReader::new(stored))))
         } else {
             Ok(Box::new(stored))
         }
+    }
+
+    /// A part of the entry's data, as the archive has it.
+    fn stored(&self, part: Range<u64>) -> Result<Take<File>> {
+        let cannot_read = |cause| Error::reading(&self.path, cause);
+        let mut file = File::open(&self.path).map_err(cannot_read)?;
+        let position = SeekFrom::Start(self.start.saturating_add(part.start));
+        file.seek(position).map_err(cannot_read)?;
+        Ok(file.take(part.end - part.start))
     }
 }
 
@@ -145,4 +192,45 @@ pub fn cannot_unpack(cause: io::Error) -> Error {
     let cause = format!("cannot unpack the array into {}: {cause}", folder.display());
     Error::io(cause)
         .help("point TMPDIR at a disk with room, or save the arrays uncompressed with np.savez")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const START: usize = 7;
+
+    fn verify(archive: &[u8], crc: u32, threads: usize) -> Result<()> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, archive).unwrap();
+        let entry = Entry {
+            path: file.path().into(),
+            is_compressed: false,
+            start: START as u64,
+            stored_bytes: 2 * MIN_PART_BYTES + 5,
+            header_bytes: 0,
+            crc,
+            verified: OnceLock::new(),
+        };
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads);
+        pool.build().unwrap().install(|| entry.verify())
+    }
+
+    #[test]
+    fn the_checksum_covers_every_part_of_a_large_entry() {
+        let mut archive = vec![1; START + 2 * MIN_PART_BYTES as usize + 5];
+        archive[START + 3] = 2;
+        let mut crc = Crc::new();
+        crc.update(&archive[START..]);
+        let last = archive.len() - 1;
+        let mut flipped = archive.clone();
+        flipped[last] = 0;
+        for threads in [1, 3] {
+            verify(&archive, crc.sum(), threads).unwrap();
+            for damaged in [&flipped[..], &archive[..last]] {
+                let error = verify(damaged, crc.sum(), threads).unwrap_err();
+                assert!(error.to_string().contains("damaged"), "{error}");
+            }
+        }
+    }
 }
