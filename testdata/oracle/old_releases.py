@@ -85,7 +85,10 @@ def example_source(op: str, type: str, rank: int) -> Source | None:
 
 def kernel_source(name: str, seed: int) -> Source:
     case = kernel_cases.make(name, seed)
-    return Source(serialize(case), ".tflite", {f"input{index}": feed for index, feed in enumerate(case.feeds())})
+    feeds = {f"input{index}": feed for index, feed in enumerate(case.feeds())}
+    # Without this flag, the conversion would go through float, and its own kernel would not be measured.
+    flags = ["--integer-only"] if name == "CONVERT:int8/int16" else []
+    return Source(serialize(case), ".tflite", feeds, flags)
 
 
 def broadcast_source(op: str, type: str, rank: int, pattern: str) -> Source:
