@@ -7,6 +7,7 @@
 use crate::Range;
 use tflc_ir::contract::integer_kernels::FixedOutput;
 use tflc_ir::{DType, Quant, Shape, Type};
+use tflc_runtime::FLOAT_TO_INT_BIAS;
 
 /// The scale of a value that was always zero. It is small so that a bias beside it stays exact.
 pub(crate) const EMPTY_SCALE: f32 = 1.0 / (1 << 24) as f32;
@@ -162,13 +163,12 @@ impl Affine {
     /// The nearest quantized value. NaN, which none can stand for, counts as zero.
     #[inline(always)]
     pub fn quantize(self, real: f32) -> i32 {
-        // A sum of this size has a whole number in its low bits. Unlike a cast, that vectorizes.
-        const SHIFT: f32 = 1.5 * (1 << 23) as f32;
         let (low, high) = self.int.limits();
         let steps = (real / self.scale).round();
         let steps = if steps.is_nan() { 0.0 } else { steps };
         let quantized = (steps + self.zero_point as f32).clamp(low as f32, high as f32);
-        (quantized + SHIFT).to_bits() as i32 - SHIFT.to_bits() as i32
+        // Reading the low bits of the sum vectorizes, which a saturating cast does not.
+        (quantized + FLOAT_TO_INT_BIAS).to_bits() as i32 - FLOAT_TO_INT_BIAS.to_bits() as i32
     }
 
     pub fn dequantize(self, quantized: i32) -> f32 {

@@ -34,6 +34,33 @@ pub(crate) fn users(graph: &Graph, value: ValueId) -> impl Iterator<Item = &Node
     graph.uses(value).iter().map(|at| graph.node(at.node))
 }
 
+/// The [`users`] that read a value's elements, and not only its shape.
+pub(crate) fn readers(graph: &Graph, value: ValueId) -> impl Iterator<Item = &Node> {
+    users(graph, value).filter(|user| !reads_only_shape(&user.op))
+}
+
+/// The nodes that lead back from `value` along their first operands, up to the first whose operator
+/// `is_source`. There are none unless the operator of each node between them `passes`.
+pub(crate) fn path_back(
+    graph: &Graph,
+    mut value: ValueId,
+    is_source: fn(&Op) -> bool,
+    passes: fn(&Op) -> bool,
+) -> Option<Vec<&Node>> {
+    let mut path = Vec::new();
+    loop {
+        let node = graph.producer(value)?;
+        path.push(node);
+        if is_source(&node.op) {
+            return Some(path);
+        }
+        if !passes(&node.op) {
+            return None;
+        }
+        value = node.inputs[0];
+    }
+}
+
 /// Whether a value holds real numbers in float32, and so can be quantized.
 pub fn is_real(graph: &Graph, value: ValueId) -> bool {
     value != ValueId::ABSENT && graph.dtype(value) == DType::F32
@@ -292,6 +319,22 @@ pub(crate) fn add_named(
 ) -> crate::Result<ValueId> {
     let added = graph.apply(op, inputs, Origin::new(name))?;
     Ok(graph.node(added).outputs[0])
+}
+
+/// Adds a node with this name that reduces each row of `x`, and keeps its rank.
+pub(crate) fn add_row_reduction(
+    graph: &mut Graph,
+    kind: Reduce,
+    x: ValueId,
+    name: String,
+) -> crate::Result<ValueId> {
+    let last_axis = graph.shape(x).rank().unwrap_or(1) as i32 - 1;
+    let axis = graph.add_constant(Tensor::vector(vec![last_axis]));
+    let op = Op::Reduce {
+        kind,
+        keep_dims: true,
+    };
+    add_named(graph, op, &[x, axis], name)
 }
 
 /// Adds a constant with the name of `original`.

@@ -115,7 +115,6 @@ pub(crate) fn channel_factors(
         return None;
     }
     let layout = Layout::new(source.shape(), axis, Grouping::Channel);
-    let run: usize = source.shape()[axis + 1..].iter().product();
     let source = source.values::<f32>().ok()?;
     let target = target.values::<f32>().ok()?;
     let mut factors = layout.magnitudes(&target)?;
@@ -126,7 +125,7 @@ pub(crate) fn channel_factors(
             *factor / magnitude
         };
     }
-    let runs = source.chunks(run).zip(target.chunks(run));
+    let runs = source.chunks(layout.run).zip(target.chunks(layout.run));
     let are_proportional = runs
         .zip(factors.iter().cycle())
         .all(|((from, to), factor)| {

@@ -7,7 +7,7 @@ use half::f16;
 use rayon::prelude::*;
 use tflc_ir::DType;
 use tflc_ir::contract::Granularity;
-use tflc_runtime::{map, vectorized};
+use tflc_runtime::{FLOAT_TO_INT_BIAS, map, vectorized};
 
 /// Below this many values, spreading work over threads costs more than it saves.
 pub(crate) const PARALLEL_CHUNK: usize = 1 << 16;
@@ -183,9 +183,7 @@ fn greatest_magnitude_bits(values: &[f32]) -> i32 {
 /// Rounds a value within ±128, ties to even, in a way that vectorizes on every processor.
 #[inline]
 fn nearest(value: f32) -> i8 {
-    // Floats of this size have a step of 1, so the sum's low bits are the rounded value.
-    const SHIFT: f32 = 1.5 * (1 << 23) as f32;
-    (value + SHIFT).to_bits() as i8
+    (value + FLOAT_TO_INT_BIAS).to_bits() as i8
 }
 
 /// The scales that just cover each group's magnitude.

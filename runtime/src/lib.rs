@@ -32,6 +32,7 @@ pub use defer::defer;
 pub use error::{BoxError, Error, Result};
 pub use flavor::Kernels;
 pub use kernels::evaluate;
+pub use math::FLOAT_TO_INT_BIAS;
 pub use math::gemm::{Matrix, Wanted, matmul};
 pub use math::memory::Memory;
 pub use math::simd::{vectorized, widely_vectorized};

@@ -67,6 +67,17 @@ pub(crate) fn of_module(module: &Module, plan: &Plan) -> f64 {
         .sum()
 }
 
+/// The multiply-adds of a module, with each nested graph counted once.
+pub(crate) fn multiply_adds(module: &Module) -> f64 {
+    let mut total = 0.0;
+    for graph in &module.graphs {
+        for node in graph.nodes() {
+            total += graph.multiply_adds(node) as f64;
+        }
+    }
+    total
+}
+
 /// The time to convert a value between float and this type, in either direction.
 pub(crate) fn of_conversion(graph: &Graph, value: ValueId, int: IntType) -> f64 {
     let count = elements(graph, value);

@@ -101,6 +101,14 @@ pub enum Need {
     Transformers,
 }
 
+/// The needs of a method that builds on the method `transformers`.
+pub const AFTER_TRANSFORMERS: &[Need] = &[
+    Need::PostTraining,
+    Need::IntegerActivations,
+    Need::Samples,
+    Need::Transformers,
+];
+
 /// The groups of methods that the fallback drops, in this order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum FallbackStep {

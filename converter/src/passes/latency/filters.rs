@@ -12,7 +12,9 @@ pub const BYTES_PER_CHANNEL: usize = 28;
 pub fn replace(graph: &mut Graph, old: ValueId, tensor: Tensor, copies: usize) -> Option<ValueId> {
     let mut quant = graph.ty(old).quant.as_deref()?.clone();
     // XNNPACK fails unless the weights and the bias both have one scale, or both have several.
-    if let (&[scale], &[zero_point]) = (quant.scales(), quant.zero_points()) {
+    if let &[scale] = quant.scales()
+        && let &[zero_point] = quant.zero_points()
+    {
         quant = Quant::PerTensor { scale, zero_point };
     } else if let Quant::PerAxis {
         axis,

@@ -178,7 +178,9 @@ impl Layer {
         for tap in 0..rows.taps() * columns.taps() {
             let row = rows.source(phase / self.stride, tap / columns.taps(), self.stride);
             let column = columns.source(phase % self.stride, tap % columns.taps(), self.stride);
-            if let (Some(row), Some(column)) = (row, column) {
+            if let Some(row) = row
+                && let Some(column) = column
+            {
                 let start = (row * columns.window + column) * self.inputs;
                 all.extend(&filter[start..start + self.inputs]);
             } else {

@@ -12,7 +12,7 @@ use super::{identity, permuted};
 use crate::rewrite::matching::permutation;
 
 /// Costs count elements that are moved. The low bits only break ties.
-pub type Cost = tflc_ir::min_cut::Cost;
+pub use tflc_ir::min_cut::Cost;
 const TIE_BITS: u32 = 32;
 
 /// What an operator costs besides its elements. On small tensors, fewer operators are better.

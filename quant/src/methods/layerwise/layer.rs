@@ -62,7 +62,7 @@ struct BlockAnalysis<'b> {
 
 impl Layer<'_> {
     pub fn optimize(mut self) -> Result<Optimized> {
-        if self.has_one_channel_in_each_block() {
+        if self.suits_depthwise_gptq() {
             return self.optimize_depthwise();
         }
         let block_size = self
@@ -115,7 +115,7 @@ impl Layer<'_> {
     }
 
     /// Whether the faster way for depthwise convolutions does all that the methods ask for.
-    fn has_one_channel_in_each_block(&self) -> bool {
+    fn suits_depthwise_gptq(&self) -> bool {
         self.geometry.is_depthwise
             && self.geometry.input_channels == self.geometry.output_channels
             && self.settings.on.rounding

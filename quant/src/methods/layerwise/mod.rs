@@ -25,7 +25,7 @@ use crate::{IntType, Progress, Result, graph_of_sample, report};
 use layer::Layer;
 use simulation::{Simulation, Step};
 
-const STAGE: &str = "optimizing weights";
+pub(super) const STAGE: &str = "optimizing weights";
 /// The most memory that the samples' live tensors take, in both models together.
 const MAX_BYTES: usize = 1200 << 20;
 const MAX_SAMPLES: usize = 256;

@@ -234,10 +234,10 @@ impl Model<'_> {
             // Both results are still in the cache.
             let active = active_range(self.graph, node);
             let params = self.params(node.outputs[0]);
-            let (expected, sums) = (&float_results[0], &quantized_results[0]);
-            run.errors = Some(ChannelErrors::measure(
-                expected, sums, channels, active, params,
-            )?);
+            let expected = &float_results[0];
+            let sums = &quantized_results[0];
+            let errors = ChannelErrors::measure(expected, sums, channels, active, params)?;
+            run.errors = Some(errors);
         }
 
         // If the operands are freed at once, their memory serves the next sample's results.

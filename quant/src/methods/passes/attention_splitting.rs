@@ -13,7 +13,7 @@ use tflc_ir::op::{Activation, Binary};
 use tflc_ir::{Graph, Node, Op, Origin, Tensor, ValueId};
 
 use crate::methods::candidate::Candidate;
-use crate::methods::pass::{Context, FallbackStep, ModelChange, Need, Pass};
+use crate::methods::pass::{AFTER_TRANSFORMERS, Context, FallbackStep, ModelChange, Need, Pass};
 use crate::methods::settings::Settings;
 use crate::plan::GraphPlan;
 use crate::{IntType, Result};
@@ -32,12 +32,7 @@ impl Pass for AttentionSplitting {
     }
 
     fn needs(&self) -> &'static [Need] {
-        &[
-            Need::PostTraining,
-            Need::IntegerActivations,
-            Need::Samples,
-            Need::Transformers,
-        ]
+        AFTER_TRANSFORMERS
     }
 
     fn fallback_step(&self) -> Option<FallbackStep> {

@@ -17,7 +17,7 @@ use crate::methods::settings::Settings;
 use crate::methods::support::geometry::{INPUT, WEIGHTS};
 use crate::methods::support::matrix::dot;
 use crate::plan::{GraphPlan, Plan, Reason, Scheme};
-use crate::roles::{Postprocessing, is_reduction, users};
+use crate::roles::{Postprocessing, is_reduction, path_back, users};
 use crate::statistics::Channels;
 use crate::{IntType, IoType, Result};
 
@@ -84,19 +84,9 @@ fn noisy_heads(candidate: &Candidate, id: GraphId) -> Result<Vec<ModuleNode>> {
 }
 
 /// The nodes from a pooling to `value`, if only reshapes lie between them.
-fn path_from_pooling(graph: &Graph, mut value: ValueId) -> Option<Vec<&Node>> {
-    let mut path = Vec::new();
-    loop {
-        let node = graph.producer(value)?;
-        path.push(node);
-        if is_reduction(&node.op, Reduce::Mean) || matches!(node.op, Op::AveragePool(_)) {
-            return Some(path);
-        }
-        if !node.op.is_reshape() {
-            return None;
-        }
-        value = node.inputs[0];
-    }
+fn path_from_pooling(graph: &Graph, value: ValueId) -> Option<Vec<&Node>> {
+    let is_pooling = |op: &Op| is_reduction(op, Reduce::Mean) || matches!(op, Op::AveragePool(_));
+    path_back(graph, value, is_pooling, Op::is_reshape)
 }
 
 /// The noise that dithering would take out of the head's result, over that result's power.

@@ -12,7 +12,7 @@ use crate::methods::candidate::Candidate;
 use crate::methods::pass::{FallbackStep, Need, Pass};
 use crate::methods::settings::Settings;
 use crate::plan::{Plan, Reason, Scheme};
-use crate::roles::{is_weighted, real_inputs, recurrent_bodies};
+use crate::roles::{is_weighted, path_back, real_inputs, recurrent_bodies};
 use crate::{IntType, costs};
 
 /// The layer before a loop gets 16 bits too, if that adds at most this share to the loop's time.
@@ -85,19 +85,9 @@ fn raise_source(module: &Module, id: GraphId, value: ValueId, budget: f64, plan:
 }
 
 /// The reshapes and transposes that lead back from `value` to a layer, and then that layer.
-fn path_from_layer(graph: &Graph, mut value: ValueId) -> Option<Vec<&Node>> {
-    let mut path = Vec::new();
-    loop {
-        let node = graph.producer(value)?;
-        path.push(node);
-        if is_weighted(&node.op) {
-            return Some(path);
-        }
-        if !node.op.is_reshape() && node.op != Op::Transpose {
-            return None;
-        }
-        value = node.inputs[0];
-    }
+fn path_from_layer(graph: &Graph, value: ValueId) -> Option<Vec<&Node>> {
+    let only_moves = |op: &Op| op.is_reshape() || *op == Op::Transpose;
+    path_back(graph, value, is_weighted, only_moves)
 }
 
 /// Replaces the loops' 16x8 layers by [dithered](dither) int8 ones where those are faster, and says

@@ -19,12 +19,15 @@ use tflc_ir::{Graph, Module, Node, Op, Origin, Tensor, ValueId};
 
 use crate::job::Job;
 use crate::methods::candidate::{Candidate, count_note};
-use crate::methods::pass::{FallbackStep, Need, Pass};
+use crate::methods::pass::{AFTER_TRANSFORMERS, FallbackStep, Need, Pass};
 use crate::methods::settings::Settings;
-use crate::methods::support::geometry::{BIAS, Geometry, INPUT, WEIGHTS, bias_or_zeros};
+use crate::methods::support::geometry::{
+    Geometry, INPUT, WEIGHTS, bias_or_zeros, has_constant_bias,
+};
 use crate::plan::{GraphPlan, Plan};
 use crate::roles::{
-    EQUALIZED, add_named, become_last_part, is_row_peak, mark_equalized, real_inputs,
+    EQUALIZED, add_named, add_row_reduction, become_last_part, is_row_peak, mark_equalized,
+    real_inputs,
 };
 use crate::{IntType, Range, Result};
 
@@ -39,12 +42,7 @@ impl Pass for TokenScaling {
     }
 
     fn needs(&self) -> &'static [Need] {
-        &[
-            Need::PostTraining,
-            Need::IntegerActivations,
-            Need::Samples,
-            Need::Transformers,
-        ]
+        AFTER_TRANSFORMERS
     }
 
     fn fallback_step(&self) -> Option<FallbackStep> {
@@ -140,11 +138,8 @@ fn neurons_read_by(graph: &Graph, plan: &GraphPlan, node: &Node) -> Option<Neuro
     let input = node.inputs[INPUT];
     let geometry = Geometry::of(graph, node)?;
     let reads_whole_rows = graph.shape(input).size(-1) == Some(geometry.input_channels);
-    let has_constant_bias = node
-        .input(BIAS)
-        .is_none_or(|bias| graph.constant(bias).is_some());
     let is_fixed = plan[node.id].locked || plan[input].pinned || plan[node.outputs[0]].pinned;
-    if !reads_whole_rows || !has_constant_bias || is_fixed {
+    if !reads_whole_rows || !has_constant_bias(graph, node) || is_fixed {
         return None;
     }
     Neurons::of(graph, input)
@@ -205,17 +200,11 @@ fn scale_tokens(graph: &mut Graph, layer: &Node, neurons: Neurons) -> Result<()>
 }
 
 fn add_row_peak(graph: &mut Graph, x: ValueId, neurons: Neurons, name: &str) -> Result<ValueId> {
-    const MAX: Op = Op::Reduce {
-        kind: Reduce::Max,
-        keep_dims: true,
-    };
     let mut magnitudes = x;
     if neurons == Neurons::Gated {
         magnitudes = add_named(graph, Unary::Abs.into(), &[x], format!("{name}/magnitudes"))?;
     }
-    let last_axis = graph.shape(x).rank().unwrap_or(1) as i32 - 1;
-    let axis = graph.add_constant(Tensor::vector(vec![last_axis]));
-    let peak = add_named(graph, MAX, &[magnitudes, axis], format!("{name}/peak"))?;
+    let peak = add_row_reduction(graph, Reduce::Max, magnitudes, format!("{name}/peak"))?;
     let least = graph.add_constant(Tensor::scalar(neurons.least_peak()));
     let maximum = Binary::Maximum.into();
     add_named(graph, maximum, &[peak, least], format!("{name}/safe_peak"))

@@ -18,14 +18,16 @@ use tflc_ir::{Graph, Module, Node, Op, Origin, Tensor};
 use super::equalization::ChannelMap;
 use crate::job::Job;
 use crate::methods::candidate::{Candidate, count_note};
-use crate::methods::pass::{Context, FallbackStep, ModelChange, Need, Pass};
+use crate::methods::pass::{AFTER_TRANSFORMERS, Context, FallbackStep, ModelChange, Need, Pass};
 use crate::methods::settings::Settings;
 use crate::methods::support::balance;
 use crate::methods::support::dense_weights::DenseWeights;
 use crate::methods::support::geometry::{INPUT, WEIGHTS};
 use crate::methods::support::matrix::{add_scaled, dot};
 use crate::plan::{Plan, Reason};
-use crate::roles::{add_named, become_last_part, is_weighted, mark_equalized, users};
+use crate::roles::{
+    add_named, add_row_reduction, become_last_part, is_weighted, mark_equalized, users,
+};
 use crate::{IntType, IoType, Result};
 
 /// A last layer with this many outputs is taken to score the words of a vocabulary.
@@ -43,12 +45,7 @@ impl Pass for Vocabulary {
     }
 
     fn needs(&self) -> &'static [Need] {
-        &[
-            Need::PostTraining,
-            Need::IntegerActivations,
-            Need::Samples,
-            Need::Transformers,
-        ]
+        AFTER_TRANSFORMERS
     }
 
     fn fallback_step(&self) -> Option<FallbackStep> {
@@ -160,10 +157,6 @@ fn centre_rows(module: &mut Module, weights: &DenseWeights) -> Result<bool> {
 
 /// Turns the layer into the addition of the common part, so that its result stays the same value.
 fn add_common_part(graph: &mut Graph, layer: &Node, mean: &Tensor) -> Result<()> {
-    const SUM: Op = Op::Reduce {
-        kind: Reduce::Sum,
-        keep_dims: true,
-    };
     let name = layer.origin.name();
     let x = layer.inputs[INPUT];
     let centred = graph.apply(layer.op.clone(), &layer.inputs, layer.origin.clone())?;
@@ -171,9 +164,7 @@ fn add_common_part(graph: &mut Graph, layer: &Node, mean: &Tensor) -> Result<()>
 
     let mean = graph.add_constant(mean.clone());
     let terms = add_named(graph, Op::MUL, &[x, mean], format!("{name}/common_terms"))?;
-    let last_axis = graph.shape(x).rank().unwrap_or(1) as i32 - 1;
-    let axis = graph.add_constant(Tensor::vector(vec![last_axis]));
-    let common = add_named(graph, SUM, &[terms, axis], format!("{name}/common"))?;
+    let common = add_row_reduction(graph, Reduce::Sum, terms, format!("{name}/common"))?;
     let parts = [graph.node(centred).outputs[0], common];
     become_last_part(graph, layer, Op::ADD, &parts);
     graph.set_origin(layer.id, Origin::new(format!("{name}/uncentred")));

@@ -13,7 +13,7 @@ mod task;
 use tflc_ir::{GraphId, Module};
 use tflc_runtime::Samples;
 
-use super::layerwise::Outcome;
+use super::layerwise::{Outcome, STAGE};
 use super::settings::Settings;
 use super::support::geometry::Geometry;
 use crate::boundary::ModuleNode;
@@ -26,7 +26,6 @@ use crate::{Progress, QuantError, Result, report};
 use recorder::Recorder;
 use task::Task;
 
-const STAGE: &str = "optimizing weights";
 /// The most memory for the patches of one pass over the samples. A larger model takes more passes.
 const MAX_BYTES: usize = 600 << 20;
 /// A layer may see only one row in each sample, so a model that is cheap to run gets many.

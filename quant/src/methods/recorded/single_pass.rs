@@ -13,11 +13,11 @@ use rayon::prelude::*;
 use tflc_ir::op::Reduce;
 use tflc_ir::{Graph, Module, Node, Op, Tensor};
 
+use super::MAX_BYTES;
 use super::recorder::{Request, Source};
-use super::{MAX_BYTES, STAGE};
 use crate::boundary::{ModuleNode, ModuleValue};
-use crate::methods::layerwise::Outcome;
 use crate::methods::layerwise::layer::{Layer, Optimized};
+use crate::methods::layerwise::{Outcome, STAGE};
 use crate::methods::passes::bias_correction::{mean_rounding_errors, shift_for_weights};
 use crate::methods::settings::Settings;
 use crate::methods::support::geometry::{Geometry, INPUT};
@@ -88,6 +88,7 @@ impl LayerPatches {
         settings: &Settings,
         progress: &Progress,
     ) -> Result<Outcome> {
+        let is_simulated = needs_simulation(module);
         let done = AtomicUsize::new(0);
         // The layers differ greatly in size, and the largest come last.
         let layers = self.layers.par_iter().rev().with_max_len(1);
@@ -95,7 +96,8 @@ impl LayerPatches {
             .map(|&(layer, ref patches)| {
                 let count = done.fetch_add(1, Ordering::Relaxed);
                 report(progress, STAGE, count, self.layers.len())?;
-                let optimized = self.optimize_layer(plan, module, layer, patches, settings)?;
+                let optimized =
+                    self.optimize_layer(plan, module, layer, patches, settings, is_simulated)?;
                 Ok(optimized.map(|optimized| (layer, optimized)))
             })
             .collect::<Result<_>>()?;
@@ -124,6 +126,7 @@ impl LayerPatches {
         layer: ModuleNode,
         patches: &Tensor,
         settings: &Settings,
+        is_simulated: bool,
     ) -> Result<Option<Optimized>> {
         let graph = module.graph(layer.graph);
         let node = layer.get(module);
@@ -155,9 +158,7 @@ impl LayerPatches {
         let mut optimized = layer.optimize()?;
         // The bias also takes up the mean error of rounding the input, unless a simulation is to
         // measure that.
-        if !needs_simulation(module)
-            && let Some(params) = input_params(graph, &plan[input.graph], node)
-        {
+        if !is_simulated && let Some(params) = input_params(graph, &plan[input.graph], node) {
             let errors = mean_rounding_errors(&inputs[0], params)?;
             for (output, shift) in optimized.bias_shift.iter_mut().enumerate() {
                 geometry.for_each_weight(&weights, output, |channel, weight| {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use tflc_ir::{Graph, GraphId, Module, Node, Op, Tensor, ValueId};
 
-use super::geometry::{BIAS, INPUT, WEIGHTS};
+use super::geometry::{INPUT, WEIGHTS, has_constant_bias};
 use crate::Result;
 use crate::boundary::ModuleNode;
 use crate::roles::{add_in_place_of, is_lookup, mark_equalized, weight_operands};
@@ -102,11 +102,8 @@ fn is_plain_dense_layer(graph: &Graph, node: &Node) -> bool {
         return false;
     };
     let input = node.inputs[INPUT];
-    let has_constant_bias = node
-        .input(BIAS)
-        .is_none_or(|bias| graph.constant(bias).is_some());
     let reads_rows = graph.shape(input).size(-1) == graph.shape(node.inputs[WEIGHTS]).size(1);
-    has_constant_bias && reads_rows && graph.constant(input).is_none()
+    has_constant_bias(graph, node) && reads_rows && graph.constant(input).is_none()
 }
 
 /// Gives the users of `value` what `add` computes from it.

@@ -57,9 +57,8 @@ impl EditableLayer {
             Geometry::including_transposed(graph, node)?
         };
         let input = node.inputs[node.op.facts().data];
-        let bias = node.input(bias_operand(node));
-        let has_constant_bias = is_lstm || bias.is_none_or(|bias| graph.constant(bias).is_some());
-        (has_constant_bias && graph.constant(input).is_none()).then_some(Self {
+        let has_usable_bias = is_lstm || has_constant_bias(graph, node);
+        (has_usable_bias && graph.constant(input).is_none()).then_some(Self {
             id: node.id,
             geometry,
             input,
@@ -183,13 +182,11 @@ impl Geometry {
     /// weights may not, because a changed copy would grow the file.
     pub fn of_editable(graph: &Graph, node: &Node) -> Option<Self> {
         let geometry = Self::of(graph, node)?;
-        let has_constant_bias = node
-            .input(BIAS)
-            .is_none_or(|bias| graph.constant(bias).is_some());
         let has_own_weights =
             !weight_operands(graph, node).is_empty() && graph.has_one_use(node.inputs[WEIGHTS]);
         let has_computed_input = graph.constant(node.inputs[INPUT]).is_none();
-        (has_constant_bias && has_own_weights && has_computed_input).then_some(geometry)
+        (has_constant_bias(graph, node) && has_own_weights && has_computed_input)
+            .then_some(geometry)
     }
 
     pub fn taps(&self) -> usize {
@@ -298,6 +295,12 @@ pub fn bias_operand(layer: &Node) -> usize {
         Scales::Weighted { bias, .. } => bias,
         _ => BIAS,
     }
+}
+
+/// Whether the bias of a convolution or dense layer is a constant, or absent.
+pub fn has_constant_bias(graph: &Graph, layer: &Node) -> bool {
+    let bias = layer.input(bias_operand(layer));
+    bias.is_none_or(|bias| graph.constant(bias).is_some())
 }
 
 /// A layer's bias for each output channel.

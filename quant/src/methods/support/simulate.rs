@@ -2,7 +2,7 @@
 
 use tflc_ir::op::Scales;
 use tflc_ir::{DType, Graph, GraphId, Module, Node, Op, Tensor, ValueId};
-use tflc_runtime::{Session, vectorized};
+use tflc_runtime::{FLOAT_TO_INT_BIAS, Session, vectorized};
 
 use crate::plan::NodePlan;
 use crate::roles::{WeightOperand, weight_operands};
@@ -15,11 +15,10 @@ pub type Values = Vec<Option<Tensor>>;
 /// The nearest integer within the limits, computed in a way that vectorizes on every processor.
 #[inline(always)]
 pub fn round_within(x: f32, limits: Range) -> f32 {
-    // Floats of this size lie 1 apart, so adding it rounds.
-    const SHIFT: f32 = 1.5 * (1 << 23) as f32;
     let x = if x > limits.min { x } else { limits.min };
     let x = if x < limits.max { x } else { limits.max };
-    (x + SHIFT) - SHIFT
+    // Floats of the sum's size lie 1 apart, so the addition rounds.
+    (x + FLOAT_TO_INT_BIAS) - FLOAT_TO_INT_BIAS
 }
 
 /// Clips and rounds a float tensor as quantization would, and leaves it in float.

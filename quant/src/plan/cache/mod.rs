@@ -7,7 +7,7 @@ mod find;
 mod tracks;
 
 use super::{GraphPlan, Plan, Reason, Scheme, ValuePlan};
-use crate::roles::{all_values, is_weighted, reads_only_shape, users};
+use crate::roles::{all_values, is_weighted, readers};
 use crate::{Affine, IntType, Range, Statistics};
 use find::Cache;
 use tflc_ir::{Module, Node};
@@ -100,10 +100,10 @@ fn is_read_in(plan: &Plan, module: &Module, int: IntType) -> bool {
         let graph = module.graph(id);
         let plan = &plan[id];
         let cached = all_values(graph).filter(|&value| plan[value].is_cache);
-        let mut readers = cached.flat_map(|value| users(graph, value));
+        let mut readers = cached.flat_map(|value| readers(graph, value));
         readers.any(|node| {
             let computes = !node.op.only_selects() && !writes_cache(plan, node);
-            computes && !reads_only_shape(&node.op) && plan[node.id].scheme.int() == Some(int)
+            computes && plan[node.id].scheme.int() == Some(int)
         })
     })
 }

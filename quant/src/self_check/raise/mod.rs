@@ -23,7 +23,7 @@ use crate::plan::{Plan, Scheme};
 use crate::roles::{is_numeric, is_weighted, weight_operands};
 use crate::validate::{Subset, Validator};
 use crate::weights::WeightFormat;
-use crate::{IntType, Recipe, Result};
+use crate::{IntType, Recipe, Result, costs};
 
 /// Each trial quantizes and runs the whole model. After this many, the operators that are still
 /// raised stay so.
@@ -166,17 +166,6 @@ impl<'a> Search<'a> {
         self.candidate.plan_for(self.job, &recipe)
     }
 
-    fn multiply_adds(&self) -> f64 {
-        let mut total = 0.0;
-        for graph in &self.candidate.module.graphs {
-            total += graph
-                .nodes()
-                .map(|node| graph.multiply_adds(node) as f64)
-                .sum::<f64>();
-        }
-        total
-    }
-
     /// Gives up as many of the raises as the goal allows. `best` is the model with all of them.
     pub fn fewest_raises(
         &self,
@@ -186,7 +175,7 @@ impl<'a> Search<'a> {
     ) -> Result<Checked<'a>> {
         let mut is_kept = vec![true; raises.len()];
         let mut runs = runs_by_kind(&raises);
-        let trials = if self.multiply_adds() > LARGE_MODEL {
+        let trials = if costs::multiply_adds(&self.candidate.module) > LARGE_MODEL {
             MAX_TRIALS_OF_LARGE_MODEL
         } else {
             MAX_TRIALS

@@ -27,7 +27,7 @@ impl Search<'_> {
         let module = &self.candidate.module;
         let plan = &self.candidate.plan;
         let mut time = CHEAP_TIME.max(CHEAP_SHARE_OF_TIME * costs::of_module(module, plan));
-        let mut multiply_adds = CHEAP_MULTIPLY_ADDS.max(CHEAP_SHARE * self.multiply_adds());
+        let mut multiply_adds = CHEAP_MULTIPLY_ADDS.max(CHEAP_SHARE * costs::multiply_adds(module));
         let mut cheap = Vec::new();
         for &raise in raises {
             let graph = module.graph(raise.graph);
@@ -51,8 +51,9 @@ impl Search<'_> {
         runs: &mut VecDeque<Range<usize>>,
         raises: &[Raise],
     ) -> Option<Range<usize>> {
+        let module = &self.candidate.module;
         let plan = &self.candidate.plan;
-        if self.multiply_adds() <= LARGE_MODEL || !plan.kernels.weighs_latency() {
+        if costs::multiply_adds(module) <= LARGE_MODEL || !plan.kernels.weighs_latency() {
             return runs.pop_front();
         }
         let times: Option<Vec<f64>> = raises.iter().map(|&raise| self.time_of(raise)).collect();
@@ -63,7 +64,7 @@ impl Search<'_> {
             .iter()
             .map(|run| times[run.clone()].iter().sum::<f64>());
         let (slowest, time) = of_runs.enumerate().max_by(|a, b| a.1.total_cmp(&b.1))?;
-        if time < NEGLIGIBLE_SHARE_OF_TIME * costs::of_module(&self.candidate.module, plan) {
+        if time < NEGLIGIBLE_SHARE_OF_TIME * costs::of_module(module, plan) {
             return None;
         }
         runs.remove(slowest)

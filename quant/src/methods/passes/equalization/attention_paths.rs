@@ -7,7 +7,7 @@ use tflc_ir::{Graph, Node, NodeId, Op, ValueId};
 
 use super::labels::{is_scalar_product, rearranges};
 use super::sample_shapes::SizedGraph;
-use crate::roles::{mark_equalized, reads_only_shape, users};
+use crate::roles::{mark_equalized, readers};
 
 /// Marks a layer, and what follows it up to the softmax or the next layer.
 pub fn mark_until_restored(graph: &mut Graph, layer: NodeId) {
@@ -76,7 +76,7 @@ pub fn only_feeds_softmax(sized: SizedGraph, mut value: ValueId) -> bool {
 
 /// The node that reads a value's elements, if there is only one and the caller does not.
 fn sole_reader(graph: &Graph, value: ValueId) -> Option<&Node> {
-    let mut readers = users(graph, value).filter(|user| !reads_only_shape(&user.op));
+    let mut readers = readers(graph, value);
     let first = readers.next()?;
     (readers.next().is_none() && !graph.is_output(value)).then_some(first)
 }

@@ -5,12 +5,13 @@ use std::borrow::Cow;
 
 use rayon::prelude::*;
 use tflc_ir::op::Binary;
-use tflc_ir::{Graph, NodeId, Op, Origin, Tensor, ValueId};
+use tflc_ir::{Graph, NodeId, Op, Tensor, ValueId};
 
 use crate::methods::support::geometry::{EditableLayer, bias_operand, bias_or_zeros};
 use crate::methods::support::matrix::multiply_rows;
-use crate::roles::{EQUALIZED, add_in_place_of};
+use crate::roles::{EQUALIZED, add_in_place_of, add_named};
 use crate::statistics::Channels;
+use crate::weights::PARALLEL_CHUNK;
 use crate::{Range, Result};
 
 #[derive(Clone, PartialEq)]
@@ -45,9 +46,7 @@ impl ChannelMap {
         let geometry = &layers[0].geometry;
         let mut parameters = Parameters::of(graph, layers)?;
         if geometry.is_depthwise {
-            for tap in parameters.weights.chunks_mut(geometry.output_channels) {
-                multiply_rows(tap, &self.factors);
-            }
+            multiply_rows(&mut parameters.weights, &self.factors);
         } else {
             for (filter, factor) in parameters
                 .weights
@@ -82,9 +81,7 @@ impl ChannelMap {
             let by_output: Vec<f32> = (0..geometry.output_channels)
                 .map(|output| inverses[geometry.first_input(output)])
                 .collect();
-            for tap in parameters.weights.chunks_mut(geometry.output_channels) {
-                multiply_rows(tap, &by_output);
-            }
+            multiply_rows(&mut parameters.weights, &by_output);
         } else {
             for (output, filter) in parameters.weights.chunks_mut(geometry.fan_in()).enumerate() {
                 for tap in filter.chunks_mut(geometry.group_inputs()) {
@@ -219,8 +216,7 @@ fn add_binary(
     name: &str,
 ) -> Result<ValueId> {
     let constant = graph.add_constant(Tensor::vector(constant));
-    let node = graph.apply(op, &[value, constant], Origin::new(name))?;
-    Ok(graph.node(node).outputs[0])
+    add_named(graph, op, &[value, constant], name.into())
 }
 
 /// A copy of the weights that some layers have in common, and of the bias of each.
@@ -240,7 +236,11 @@ impl Parameters {
         // Most of a large copy's time goes to faulting its pages in, which all threads can do.
         let weights = weights_of(graph, &layers[0])?;
         Ok(Self {
-            weights: weights.par_iter().with_min_len(1 << 16).copied().collect(),
+            weights: weights
+                .par_iter()
+                .with_min_len(PARALLEL_CHUNK)
+                .copied()
+                .collect(),
             biases,
         })
     }

@@ -10,8 +10,7 @@ use super::group::ChannelStatistics;
 use super::ties::{self, Edit, Side};
 use crate::methods::support::geometry::EditableLayer;
 use crate::plan::{GraphPlan, Plan};
-use crate::roles::mark_equalized;
-use crate::roles::{EQUALIZED, reads_only_shape, users};
+use crate::roles::{EQUALIZED, mark_equalized, readers};
 use crate::sharing::SharedWeights;
 use crate::{Result, Statistics};
 
@@ -137,7 +136,7 @@ fn consumers(graph: &Graph, plan: &GraphPlan, concat: &Node) -> Option<Vec<Edita
         return None;
     }
     let mut consumers = Vec::new();
-    for user in users(graph, result).filter(|user| !reads_only_shape(&user.op)) {
+    for user in readers(graph, result) {
         let layer = EditableLayer::of(graph, user)?;
         let reads_channels = Some(layer.geometry.input_channels) == graph.shape(result).size(-1);
         if !reads_channels || plan[layer.id].scheme.int().is_none() {

@@ -7,7 +7,7 @@ use super::channel_map::ChannelMap;
 use super::ties::{Edit, Side};
 use crate::methods::support::geometry::EditableLayer;
 use crate::plan::GraphPlan;
-use crate::roles::{mark_equalized, reads_only_shape, users};
+use crate::roles::{mark_equalized, readers};
 use crate::statistics::Channels;
 use crate::{Result, Statistics};
 
@@ -90,7 +90,7 @@ impl Site<'_> {
 
     /// The nodes that read a value's elements.
     pub fn users(&self, value: ValueId) -> impl Iterator<Item = &Node> {
-        users(self.graph, value).filter(|user| !reads_only_shape(&user.op))
+        readers(self.graph, value)
     }
 
     /// Whether a value has to keep its scale, because the app or a rule relies on it.

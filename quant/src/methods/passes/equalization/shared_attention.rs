@@ -117,7 +117,7 @@ impl PooledStatistics<'_> {
     pub fn of(self, layer: ModuleNode, side: Side, channels: usize) -> Option<Channels> {
         let mut pooled: Option<Channels> = None;
         for user in self.sharing.users_with(layer) {
-            let node = self.module.graph(user.graph).node(user.node);
+            let node = user.get(self.module);
             let value = match side {
                 Side::Output => node.outputs[0],
                 Side::Input => node.inputs[node.op.facts().data],

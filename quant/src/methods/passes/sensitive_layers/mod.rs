@@ -10,6 +10,7 @@ use tflc_ir::{Graph, Module, Node};
 
 use crate::Result;
 use crate::boundary::ModuleNode;
+use crate::costs;
 use crate::methods::candidate::Candidate;
 use crate::methods::pass::{Context, FallbackStep, ModelChange, Need, Pass};
 use crate::methods::settings::Settings;
@@ -154,11 +155,7 @@ fn measure_noise(context: &Context, candidate: &Candidate, layers: &mut [Layer])
 
 /// Each probe runs the rest of the model, so one with many large layers gets few samples.
 fn affordable_samples(module: &Module, probes: usize) -> usize {
-    let mut work: f64 = 1.0;
-    for graph in &module.graphs {
-        let of_nodes = graph.nodes().map(|node| graph.multiply_adds(node) as f64);
-        work += of_nodes.sum::<f64>() * probes as f64;
-    }
+    let work = 1.0 + costs::multiply_adds(module) * probes as f64;
     ((PROBING_WORK / work) as usize).max(MIN_SAMPLES)
 }
 

@@ -161,7 +161,7 @@ fn share_range(plan: &mut GraphPlan, values: &[ValueId]) {
 
 fn is_variable(module: &Module, boundary: &Boundary) -> bool {
     let mut owners = boundary.owners.iter();
-    owners.any(|owner| module.graph(owner.graph).node(owner.node).op == Op::ReadVariable)
+    owners.any(|owner| owner.get(module).op == Op::ReadVariable)
 }
 
 /// The values by which a variable feeds itself without passing a layer, as a running mean does.
